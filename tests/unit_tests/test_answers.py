@@ -1,0 +1,172 @@
+"""The cases in answer_cases.jsonl, and those below, are model-labelled."""
+
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from langchain_throw.answers import comparison, extract_answer, same_answer
+
+CASES = [
+    json.loads(line)
+    for line in Path(__file__).with_name("answer_cases.jsonl").read_text("utf-8").splitlines()
+]
+SAME = [
+    (r"\frac{1}{2^{80}}", "2^{-80}"),
+    ("k=3,4,5", "k=5,4,3"),
+    ("P=(0,2.5)", r"(0,\frac{5}{2})"),
+    (r"\pm 17", "17, -17"),
+    ("2x-y+7=0", "y=2x+7"),
+    ("2x-y+7=0", "4x-2y=-14"),
+    ("x=5", "5"),
+    ("f(x)=2x", "2x"),
+    ("x < 2", r"(-\infty, 2)"),
+    (r"1 \le x < 3", "[1,3)"),
+    ("x > 2", "2 < x"),
+    (r"x \in (1,2) \cup (3,4)", r"(3,4)\cup(1,2)"),
+    ("-2 1/2", "-2.5"),
+    (r"1\frac{3}{4}", "1.75"),
+    ("1 3/4", r"\sqrt{49/16}"),
+    (r"0.1\overline{6}", "1/6"),
+    ("0.333333", r"\frac{1}{3}"),
+    ("1e-7", "0.0000001"),
+    (r"1.5\times10^{-9}", "1.5e-9"),
+    ("2.5 million", "2,500,000"),
+    (r"5\text{ million dollars}", "5000000"),
+    (r"10,\!000", "10{,}000"),
+    (r"50\%", "0.5"),
+    ("50%", "50"),
+    ("12.5 percent", r"12.5\%"),
+    ("60 miles per hour", "60"),
+    (r"4\pi \text{ cm}^2", "4π"),
+    ("2√2", r"\sqrt8"),
+    (r"4:30 \text{ p.m.}", "16:30"),
+    ("4 pm", "4:00 PM"),
+    ("3:4", r"\frac34"),
+    (r"\text{Evelyn}", "evelyn"),
+    (r"\text{(C)}", "C"),
+    ("(x+1)^2", "x^2+2x+1"),
+    ("3+2i", "2i+3"),
+    (r"\begin{pmatrix} 1/2 \\ 2 \end{pmatrix}", r"\begin{pmatrix}0.5\\2\end{pmatrix}"),
+    ("9^{9^{9^9}}", "9^{9^{9^{9}}}"),
+    ("x=1, y=2", "y=2, x=1"),
+]
+DIFFERENT = [
+    (r"\frac{x}{2^{80}}", r"\frac{x}{2^{81}}"),
+    ("10^{-30}", "0"),
+    (r"1.5\times10^{-9}", r"2.5\times10^{-9}"),
+    ("0.0000001", "0"),
+    ("2^{100}", "2^{100}+1"),
+    (r"(1, 10^{-20})", r"(1, 10^{-21})"),
+    ("0.33", "1/3"),
+    ("x=1,2", "x=1,3"),
+    ("A=(1,2,3)", "A=(1,2,4)"),
+    ("(2,2)", "(3,3)"),
+    ("x=1", "y=1"),
+    ("x=1, y=2", "x=2, y=1"),
+    ("x+y=1", "x-y=1"),
+    ("x+y=1", "1"),
+    ("x+y<1", "x-y<1"),
+    (r"1\pm\sqrt2", r"1+\sqrt2"),
+    ("x > 2", r"x \ge 2"),
+    ("[1,2)", "(1,2)"),
+    ("3:00", "5:00"),
+    ("2:30", "1:15"),
+    ("4:30 am", "4:30 pm"),
+    ("1/0", "2/0"),
+    ("2 3", "5"),
+    ("5 million", "5"),
+    ("2 thirds", "2"),
+    ("2x+3h", "2x+3"),
+    ("2 or 3", "2"),
+    ("listen", "silent"),
+    ("(10^{10})!", "1"),
+    ("2^{2^{40}}", "2^{2^{41}}"),
+    ("", ""),
+    ("1" * 5000, "1" * 4999),
+]
+COMPARISONS = [
+    *((case["a"], case["b"], case["same"]) for case in CASES if case["kind"] == "compare"),
+    *((a, b, True) for a, b in SAME),
+    *((a, b, False) for a, b in DIFFERENT),
+]
+EXTRACTIONS = [
+    *((case["text"], case["answer"]) for case in CASES if case["kind"] == "extract"),
+    ("#### 378\nThe answer is: 378", "378"),
+    (r"\boxed{\{1, 2\}}", r"\{1, 2\}"),
+    (r"\boxed{3}, no wait: \boxed{4", None),
+    (r"$\boxed 7$", "7"),
+    ("**Answer:** -3.5", "-3.5"),
+    ("**Final Answer: $1,200**", "1200"),
+    ("### Final Answer\n42", "42"),
+    ("The answer is:\n\\[\n\\frac{1}{2}\n\\]", r"\frac{1}{2}"),
+    (r"The final answer is $2\sqrt{3}$. I hope it is correct.", r"2\sqrt{3}"),
+    (r"The answer is \(x^2+1\) for all x.", "x^2+1"),
+    ("The answer is 6 * 3 = 18.", "18"),
+    ("The answer is 1 3/4 cups.", "1 3/4"),
+    ("The answer is $2.5 million.", "2.5 million"),
+    ("The answer is: 4:00 pm", "4:00 pm"),
+    ("The answer is: Evelyn", "Evelyn"),
+    ("The answer is: (3, 4)", "(3, 4)"),
+    ("We add them.\nTherefore, she has $18 left.", "18"),
+    ("The answer is not 5.", None),
+    ("The answer is between 3 and 4 apples.", None),
+    (r"The answer is 2\pi or so units", None),
+    ("The answer is", None),
+    ("She has 3 apples and buys 4 more.", None),
+    ("So she buys 3 bags of 4 apples.", None),
+    ("#### 1. Add the apples\nWe get 7 and then", None),
+]
+
+
+@pytest.mark.parametrize(("a", "b", "same"), COMPARISONS, ids=lambda value: str(value)[:30])
+def test_compare(a, b, same):
+    assert same_answer(a, b) is same
+    assert same_answer(b, a) is same
+
+
+@pytest.mark.parametrize(("text", "answer"), EXTRACTIONS)
+def test_extract(text, answer):
+    assert extract_answer(text) == answer
+
+
+def test_threads_get_the_same_verdicts():
+    comparison._same_expression.cache_clear()
+    with ThreadPoolExecutor(8) as pool:
+        verdicts = list(pool.map(lambda case: same_answer(*case[:2]), COMPARISONS[:30]))
+    assert verdicts == [same for *_, same in COMPARISONS[:30]]
+
+
+@given(st.fractions(), st.fractions())
+def test_plain_numbers_need_no_helper(x, y):
+    calls = comparison._same_expression.cache_info()
+    latex = rf"{'-' * (y < 0)}\frac{{{abs(y.numerator)}}}{{{y.denominator}}}"
+    assert same_answer(str(x), latex) is (x == y)
+    assert comparison._same_expression.cache_info() == calls
+
+
+def test_an_endless_comparison_is_stopped_and_the_next_one_works():
+    assert not same_answer(r"\binom{10^{12}}{10^{11}} + (99999!)^{99999}", "3")
+    assert same_answer("x + 7", "7 + x")
+
+
+def test_a_script_with_no_main_guard_runs_once(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "from langchain_throw.answers import same_answer\nprint(same_answer('2^3', '8'))"
+    )
+    run = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+    assert (run.stdout, run.stderr) == ("True\n", "")
+
+
+FRAGMENTS = [r"\boxed", "{", "}", "The answer is ", "#### ", "So ", *"$*=\n\\.,1 x/-"]
+
+
+@given(st.lists(st.sampled_from(FRAGMENTS), max_size=20).map("".join))
+def test_an_extracted_answer_is_never_empty(text):
+    assert extract_answer(text) != ""
