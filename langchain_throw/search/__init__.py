@@ -1,0 +1,1 @@
+"""The strategies. They decide what to sample, and know nothing of models or of LangChain."""

@@ -1,0 +1,66 @@
+"""A branch: one sampled solution, as far as the search has seen it."""
+
+from __future__ import annotations
+
+import math
+import sys
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+Path = tuple[int, ...]
+"""A branch's place in the tree: (2, 1) is the second fork of the third sample."""
+
+Status = Literal["open", "finished", "pruned", "forked"]
+
+
+@dataclass(frozen=True)
+class Step:
+    text: str
+    score: float
+
+
+@dataclass(eq=False)
+class Branch:
+    """The driver fills a branch in; strategies only read it."""
+
+    path: Path
+    status: Status = "open"
+    steps: list[Step] = field(default_factory=list)
+    log_score: float = 0.0
+    length: int = 0
+    """Tokens so far, those of an incomplete step included."""
+    answer: str | None = None
+    """Set if the branch ended by itself and stated a final answer."""
+    ballot: str | None = None
+    """The answer as spelt by the first branch that gave an equal one."""
+
+    @property
+    def is_open(self) -> bool:
+        return self.status == "open"
+
+    @property
+    def score(self) -> float:
+        """The product of the step scores."""
+        return math.exp(self.log_score)
+
+    @property
+    def text(self) -> str:
+        return "".join(step.text for step in self.steps)
+
+    def add_step(self, step: Step) -> None:
+        self.steps.append(step)
+        self.log_score += math.log(max(step.score, sys.float_info.min))
+
+    def fork(self, index: int) -> Branch:
+        return replace(self, path=(*self.path, index), steps=list(self.steps))
+
+
+def rank(branch: Branch) -> tuple[bool, float, bool, int, Path]:
+    """Sort key, best first.
+
+    A branch with no scored step ranks last. Ties go to the branch that finished first, which is
+    what lets the bound stop a branch that could at best draw.
+    """
+    finished = branch.status == "finished"
+    ended_at = branch.length if finished else 0
+    return not branch.steps, -branch.log_score, not finished, ended_at, branch.path

@@ -1,0 +1,89 @@
+"""What a search reports as it runs. Events are frozen and hold plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from langchain_throw.search.branches import Branch, Path, Status
+
+Difficulty = Literal["easy", "hard"]
+StopReason = Literal["completed", "bound", "no_answer"]
+
+
+@dataclass(frozen=True)
+class BranchState:
+    path: Path
+    status: Status
+    tokens: int
+    step_scores: tuple[float, ...]
+    score: float | None
+    answer: str | None
+
+
+def snapshot(branches: Iterable[Branch]) -> tuple[BranchState, ...]:
+    return tuple(
+        BranchState(
+            path=branch.path,
+            status=branch.status,
+            tokens=branch.length,
+            step_scores=tuple(step.score for step in branch.steps),
+            score=branch.score if branch.steps else None,
+            answer=branch.answer,
+        )
+        for branch in branches
+    )
+
+
+@dataclass(frozen=True)
+class StageStarted:
+    stage: int
+    branches: tuple[BranchState, ...]
+
+
+@dataclass(frozen=True)
+class Advanced:
+    """Within a stage, at least one of these branches has completed a step or reached the limit."""
+
+    branches: tuple[BranchState, ...]
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A stage has ended."""
+
+    stage: int
+    branches: tuple[BranchState, ...]
+
+
+@dataclass(frozen=True)
+class Classified:
+    indicator: float
+    difficulty: Difficulty
+
+
+@dataclass(frozen=True)
+class Pruned:
+    branches: tuple[BranchState, ...]
+    reason: Literal["truncation", "bound"]
+
+
+@dataclass(frozen=True)
+class Expanded:
+    parent: BranchState
+    children: tuple[BranchState, ...]
+
+
+@dataclass(frozen=True)
+class Selected:
+    """The last event. Without an answer, `winner` is the best attempt."""
+
+    winner: BranchState
+    solution: str
+    answer: str | None
+    confidence: float
+    stop_reason: StopReason
+
+
+Event = StageStarted | Advanced | Scored | Classified | Pruned | Expanded | Selected

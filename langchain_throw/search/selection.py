@@ -1,0 +1,66 @@
+"""How a winner is chosen. Each rule owns its bound: the work that cannot change its choice."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from langchain_throw.search.branches import Branch, rank
+
+
+class Selection(Protocol):
+    def choose(self, branches: Sequence[Branch]) -> tuple[Branch, float] | None:
+        """The winner and the confidence in it, or None if no branch has an answer."""
+
+    def needless(self, branches: Sequence[Branch], max_forks: int) -> list[Branch]:
+        """The open branches that cannot change the answer, even if each forks `max_forks` ways."""
+
+
+class HighestScore:
+    def choose(self, branches: Sequence[Branch]) -> tuple[Branch, float] | None:
+        best = min((b for b in branches if b.answer is not None), key=rank, default=None)
+        return None if best is None else (best, best.score)
+
+    def needless(self, branches: Sequence[Branch], max_forks: int) -> list[Branch]:
+        # A product of scores only falls, for a branch and for its forks alike.
+        if (choice := self.choose(branches)) is None:
+            return []
+        return [b for b in branches if b.is_open and b.steps and b.log_score <= choice[0].log_score]
+
+
+@dataclass(frozen=True)
+class Vote:
+    """Equal answers pool their weights: their scores, or one each."""
+
+    weighted: bool
+
+    def choose(self, branches: Sequence[Branch]) -> tuple[Branch, float] | None:
+        tally = self._tally(branches)
+        # The winner spells its answer as the ballot does, so that the bound cannot respell it.
+        spokesmen = sorted((b for b in branches if b.answer in tally), key=rank)
+        if not spokesmen:
+            return None
+        winner = max(spokesmen, key=lambda b: math.fsum(tally[b.ballot]))
+        cast = math.fsum(self._weight(b) for b in branches if b.status == "finished")
+        return winner, math.fsum(tally[winner.ballot]) / cast if cast else 0.0
+
+    def needless(self, branches: Sequence[Branch], max_forks: int) -> list[Branch]:
+        # A low branch can still tip a vote, so all of them stop or none does.
+        ranked = sorted(self._tally(branches).values(), key=math.fsum, reverse=True)
+        leader, runner_up, *_ = [*ranked, [], []]
+        open_branches = [b for b in branches if b.is_open]
+        uncast = [self._weight(b) for b in open_branches] * max_forks
+        return open_branches if math.fsum(leader) > math.fsum(runner_up + uncast) else []
+
+    def _weight(self, branch: Branch) -> float:
+        return branch.score if self.weighted else 1.0
+
+    def _tally(self, branches: Sequence[Branch]) -> dict[str | None, list[float]]:
+        tally: dict[str | None, list[float]] = defaultdict(list)
+        for branch in branches:
+            if branch.ballot is not None:
+                tally[branch.ballot].append(self._weight(branch))
+        return tally
