@@ -1,0 +1,139 @@
+"""Fast matrix products on a CPU.
+
+`F.linear` repacks its weights on every call, which dominates at the few rows of a decode step.
+These layers pack once. They are the only users of torch's private operators, and each is chosen
+only where its operators exist.
+"""
+
+from __future__ import annotations
+
+import math
+import warnings
+
+import torch
+from torch import nn
+
+from langchain_throw.errors import InputError
+
+_ROTATION_SIZE = 64
+# Without VNNI, x86 adds pairs of products in 16 bits, which 8-bit inputs would overflow.
+_INPUT_LEVELS = 63
+
+
+def _has_fbgemm(*operators: str) -> bool:
+    return "fbgemm" in torch.backends.quantized.supported_engines and all(
+        hasattr(torch.ops.quantized, name) for name in operators
+    )
+
+
+def _float_bias(linear: nn.Linear) -> torch.Tensor | None:
+    return None if linear.bias is None else linear.bias.detach().float()
+
+
+class Bfloat16Linear(nn.Module):
+    """oneDNN's packed layout, for CPUs with bfloat16 instructions."""
+
+    @staticmethod
+    def is_available() -> bool:
+        mkldnn = torch.ops.mkldnn
+        operators = ("_reorder_linear_weight", "_linear_pointwise", "_is_mkldnn_bf16_supported")
+        return all(hasattr(mkldnn, name) for name in operators) and bool(
+            mkldnn._is_mkldnn_bf16_supported()
+        )
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self._packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.bfloat16(), 8)
+        self._bias = None if linear.bias is None else linear.bias.detach().bfloat16()
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return torch.ops.mkldnn._linear_pointwise(inputs, self._packed, self._bias, "none", [], "")
+
+
+class HalfWeightLinear(nn.Module):
+    """float32 arithmetic on weights kept in 16 bits: half the memory to hold and to read."""
+
+    @staticmethod
+    def is_available() -> bool:
+        return _has_fbgemm("linear_prepack_fp16", "linear_dynamic_fp16")
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self._packed = torch.ops.quantized.linear_prepack_fp16(
+            linear.weight.float(), _float_bias(linear)
+        )
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return torch.ops.quantized.linear_dynamic_fp16(inputs, self._packed)
+
+
+class Int8Linear(nn.Module):
+    """Integer arithmetic, with a scale for each output channel and for each token.
+
+    A few input channels of a language model are far larger than the rest and would use up the
+    integer range. Rotating inputs and weights alike spreads them out and leaves the product as is.
+    """
+
+    @staticmethod
+    def is_available() -> bool:
+        return _has_fbgemm("linear_prepack", "linear_with_input_q_dq_qweight_dq_output_fp32")
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self._rotation = _hadamard(math.gcd(linear.in_features, _ROTATION_SIZE))
+        self._bias = _float_bias(linear)
+        weight = self._rotate(linear.weight.float())
+        scales = _row_peaks(weight)[:, 0].double() / 127
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # deprecation notice
+            quantized = torch.quantize_per_channel(
+                weight, scales, torch.zeros_like(scales, dtype=torch.long), 0, torch.qint8
+            )
+        # The default engine hands some CPUs' weights to oneDNN, which lacks the operator below.
+        engine, torch.backends.quantized.engine = torch.backends.quantized.engine, "fbgemm"
+        try:
+            self._packed = torch.ops.quantized.linear_prepack(quantized, None)
+        finally:
+            torch.backends.quantized.engine = engine
+
+    def _rotate(self, rows: torch.Tensor) -> torch.Tensor:
+        return (rows.reshape(-1, len(self._rotation)) @ self._rotation).view(rows.shape)
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        rotated = self._rotate(inputs)
+        peaks = _row_peaks(rotated)
+        outputs = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32(
+            rotated.div_(peaks), 1 / _INPUT_LEVELS, _INPUT_LEVELS + 1, self._packed
+        ).mul_(peaks)
+        return outputs if self._bias is None else outputs.add_(self._bias)
+
+
+def _row_peaks(rows: torch.Tensor) -> torch.Tensor:
+    return rows.abs().amax(-1, keepdim=True).clamp_min_(1e-12)
+
+
+def _hadamard(size: int) -> torch.Tensor:
+    matrix = torch.ones(1, 1)
+    while len(matrix) < size:
+        matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix)
+    return matrix / math.sqrt(size)
+
+
+def _packed(linear: nn.Linear, dtype: str) -> nn.Module:
+    if dtype == "int8":
+        if not Int8Linear.is_available():
+            raise InputError("dtype='int8' needs an x86 CPU with AVX2. Leave dtype unset.")
+        return Int8Linear(linear)
+    if dtype == "bfloat16" and Bfloat16Linear.is_available():
+        return Bfloat16Linear(linear)
+    # float16 holds a 16-bit checkpoint's weights to within 3e-8; it would round float32 ones.
+    if dtype == "float32" and linear.weight.element_size() == 2 and HalfWeightLinear.is_available():
+        return HalfWeightLinear(linear)
+    return linear
+
+
+def pack_linears(model: nn.Module, dtype: str) -> None:
+    """Replace the linear layers one at a time, so that the weights are never held twice."""
+    for name in [name for name, layer in model.named_modules() if isinstance(layer, nn.Linear)]:
+        linear = model.get_submodule(name)
+        assert isinstance(linear, nn.Linear)
+        model.set_submodule(name, _packed(linear, dtype))

@@ -1,0 +1,28 @@
+"""Draw tokens so that each draw depends on its own key alone."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+
+import torch
+
+
+def random_key(*parts: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=7).digest())
+
+
+def sample_tokens(
+    logits: torch.Tensor, temperatures: Sequence[float], keys: Sequence[int]
+) -> torch.Tensor:
+    """Sample each row by the Gumbel-max trick.
+
+    Inverting the cumulative distribution would be cheaper, but there a rounding error in one
+    probability shifts every later token's interval, and batch-mates would change more draws.
+    """
+    noise = torch.empty_like(logits)
+    generator = torch.Generator(logits.device)
+    for row, key in zip(noise, keys, strict=True):
+        row.uniform_(generator=generator.manual_seed(key))
+    noise.clamp_(min=torch.finfo(noise.dtype).tiny).log_().neg_().log_()
+    return (logits - noise.mul_(logits.new_tensor(temperatures)[:, None])).argmax(-1)
