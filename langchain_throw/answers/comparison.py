@@ -75,11 +75,11 @@ class _Helper:
         with self._lock:
             verdict = ""
             try:
-                if self._process is None or self._process.poll() is not None:
-                    self._start()
-                assert self._process and self._process.stdin and self._process.stdout
-                print(json.dumps([first, second]), file=self._process.stdin, flush=True)
-                verdict = self._process.stdout.readline()
+                process = self._process
+                if process is None or process.poll() is not None:
+                    process = self._start()
+                print(json.dumps([first, second]), file=process.stdin, flush=True)
+                verdict = _read_line(process)
             finally:
                 # After an interruption, a late verdict would be taken for the next pair's.
                 if not verdict:
@@ -92,7 +92,7 @@ class _Helper:
             process.kill()
             process.communicate()
 
-    def _start(self) -> None:
+    def _start(self) -> subprocess.Popen[str]:
         self.stop()
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "langchain_throw.answers.helper"],
@@ -102,12 +102,17 @@ class _Helper:
             text=True,
             env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "PYTHONHASHSEED": "0"},
         )
-        assert self._process.stdout
-        if self._process.stdout.readline() != "ready\n":
+        if _read_line(self._process) != "ready\n":
             raise ThrowError(
                 "The process that compares answers did not start. "
                 f"Check that `{sys.executable} -c 'import math_verify'` works."
             )
+        return self._process
+
+
+def _read_line(process: subprocess.Popen[str]) -> str:
+    assert process.stdout
+    return str(process.stdout.readline())
 
 
 _helper = _Helper()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import torch
 
 _SPARE_SLOTS = 128
-# Attention reads dead slots too, and dropping them costs about as much as three decode steps' reads.
+# Attention reads dead slots too, but dropping them copies all the live ones.
 _MAX_DEAD_SHARE = 0.15
 
 

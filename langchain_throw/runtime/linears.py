@@ -9,6 +9,10 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import cast
 
 import torch
 from torch import nn
@@ -84,16 +88,9 @@ class Int8Linear(nn.Module):
         self._bias = _float_bias(linear)
         weight = self._rotate(linear.weight.float())
         scales = _row_peaks(weight)[:, 0].double() / 127
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # deprecation notice
-            quantized = torch.quantize_per_channel(
-                weight, scales, torch.zeros_like(scales, dtype=torch.long), 0, torch.qint8
-            )
-        # The default engine hands some CPUs' weights to oneDNN, which lacks the operator below.
-        engine, torch.backends.quantized.engine = torch.backends.quantized.engine, "fbgemm"
-        try:
-            self._packed = torch.ops.quantized.linear_prepack(quantized, None)
-        finally:
-            torch.backends.quantized.engine = engine
+        zeros = torch.zeros_like(scales, dtype=torch.long)
+        quantized = torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8)
+        self._packed = torch.ops.quantized.linear_prepack(quantized, None)
 
     def _rotate(self, rows: torch.Tensor) -> torch.Tensor:
         return (rows.reshape(-1, len(self._rotation)) @ self._rotation).view(rows.shape)
@@ -131,9 +128,26 @@ def _packed(linear: nn.Linear, dtype: str) -> nn.Module:
     return linear
 
 
+@contextmanager
+def _fbgemm_engine() -> Iterator[None]:
+    """torch's default engine hands some CPUs' weights to oneDNN, which lacks our int8 operator."""
+    quantized = torch.backends.quantized
+    engine = quantized.engine
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*quantize_per_channel")
+        try:
+            quantized.engine = "fbgemm" if _has_fbgemm() else engine
+            yield
+        finally:
+            quantized.engine = engine
+
+
 def pack_linears(model: nn.Module, dtype: str) -> None:
-    """Replace the linear layers one at a time, so that the weights are never held twice."""
-    for name in [name for name, layer in model.named_modules() if isinstance(layer, nn.Linear)]:
-        linear = model.get_submodule(name)
-        assert isinstance(linear, nn.Linear)
-        model.set_submodule(name, _packed(linear, dtype))
+    """Replace the linear layers a few at a time, so that the weights are never held twice."""
+
+    def pack(name: str) -> None:
+        model.set_submodule(name, _packed(cast(nn.Linear, model.get_submodule(name)), dtype))
+
+    names = [name for name, layer in model.named_modules() if isinstance(layer, nn.Linear)]
+    with _fbgemm_engine(), ThreadPoolExecutor(min(4, torch.get_num_threads())) as pool:
+        list(pool.map(pack, names))

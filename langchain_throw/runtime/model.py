@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from langchain_throw.runtime.attention import TREE_ATTENTION, Feed, TreeBatch
+from langchain_throw.runtime.checkpoints import fingerprint
 from langchain_throw.runtime.linears import pack_linears
 
 
@@ -29,7 +30,7 @@ class TreeModel:
         """Take over a causal language model; it cannot be called directly afterwards."""
         self.device = device
         self.dtype = dtype
-        self.config = model.config
+        self.fingerprint = fingerprint(model)
         self._state_dtype = torch.float32 if dtype == "int8" else getattr(torch, dtype)
         model.eval().requires_grad_(False)
         model.set_attn_implementation(TREE_ATTENTION)
@@ -37,7 +38,7 @@ class TreeModel:
             pack_linears(model, dtype)
         # Parameters only: rotary frequencies are buffers, and must stay in float32.
         for parameter in model.parameters():
-            parameter.data = parameter.data.to(device, self._state_dtype, copy=True)
+            parameter.data = parameter.data.to(device, self._state_dtype)
         self._model = model.to(device)
         for number, layer in enumerate(model.model.layers, start=1):
             layer.register_forward_hook(partial(_keep_state, number), with_kwargs=True)

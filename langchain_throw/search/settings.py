@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from langchain_throw.errors import InputError
@@ -39,6 +40,11 @@ class ThrowSettings:
                     f"{name}={kept} cannot be kept out of n={self.n} branches. "
                     f"Set {name} between 1 and {self.n}, or raise n."
                 )
+
+    def scaled_to(self, n: int) -> ThrowSettings:
+        """The same shares of the branches kept, out of another N."""
+        k_easy, k_hard = (math.ceil(k * n / self.n) for k in (self.k_easy, self.k_hard))
+        return replace(self, n=n, k_easy=k_easy, k_hard=k_hard)
 
 
 def paper_settings(n: int, row: PaperRow = "1.5b-math500") -> ThrowSettings:

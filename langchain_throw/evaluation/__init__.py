@@ -1,0 +1,1 @@
+"""Problem files, and fitting a PRM head on them."""

@@ -1,0 +1,113 @@
+"""Sample the solutions that a head is fitted on, and keep them so that a run can resume."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import save
+
+from langchain_throw.engine import Engine
+from langchain_throw.rewards.head import SEPARATOR, step_features
+from langchain_throw.scheduling.driver import run_searches
+from langchain_throw.search.branches import Branch
+from langchain_throw.search.protocols import Question, Scorer, StepScore, Token
+from langchain_throw.search.selection import Vote
+from langchain_throw.search.strategies import SampleAndSelect
+
+FORMAT_VERSION = 1
+# Enough rows to keep a CPU's arithmetic busy; more only adds KV memory.
+_BATCH_BRANCHES = 32
+
+
+@dataclass(frozen=True)
+class Solution:
+    steps: list[tuple[str, int]]
+    """Each step's text, and its length in tokens."""
+    answer: str | None
+    features: torch.Tensor
+    """One row a step."""
+
+
+@dataclass(frozen=True)
+class SampleStore:
+    """A file for each question, named by all that shapes its samples.
+
+    So a run with other settings or more problems reuses what it can, and never mixes samples up.
+    """
+
+    folder: Path
+    fingerprint: str
+    layers: tuple[int, ...]
+    n: int
+
+    def __contains__(self, question: Question) -> bool:
+        return self._path(question).exists()
+
+    def write(self, question: Question, solutions: Sequence[Solution]) -> None:
+        features = {str(index): each.features.half() for index, each in enumerate(solutions)}
+        texts = json.dumps([(each.steps, each.answer) for each in solutions])
+        path = self._path(question)
+        partial = path.with_suffix(".partial")
+        partial.write_bytes(save(features, {"format_version": str(FORMAT_VERSION), "texts": texts}))
+        partial.replace(path)
+
+    def read(self, question: Question) -> list[Solution]:
+        with safe_open(self._path(question), "pt", backend="pread") as file:
+            return [
+                Solution(
+                    [(text, length) for text, length in steps], answer, file.get_tensor(str(index))
+                )
+                for index, (steps, answer) in enumerate(json.loads(file.metadata()["texts"]))
+            ]
+
+    def _path(self, question: Question) -> Path:
+        key = json.dumps([self.fingerprint, self.layers, self.n, asdict(question)])
+        return self.folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.safetensors"
+
+
+class _FeatureRecorder(Scorer):
+    separator = SEPARATOR
+
+    def __init__(self) -> None:
+        self._branches: dict[Question, Sequence[Branch]] = {}
+        self._steps: dict[Branch, list[tuple[int, torch.Tensor]]] = defaultdict(list)
+
+    def start(self, question: Question, branches: Sequence[Branch]) -> None:
+        self._branches[question] = branches
+
+    def score(self, steps: Sequence[tuple[Branch, Sequence[Token]]]) -> list[StepScore]:
+        for branch, tokens in steps:
+            self._steps[branch].append((len(tokens), step_features(tokens)))
+        return [StepScore(1.0)] * len(steps)
+
+    def take(self, question: Question) -> list[Solution]:
+        return [self._solution(branch) for branch in self._branches.pop(question)]
+
+    def _solution(self, branch: Branch) -> Solution:
+        lengths, features = zip(*self._steps.pop(branch), strict=True)
+        steps = [(step.text, length) for step, length in zip(branch.steps, lengths, strict=True)]
+        return Solution(steps, branch.answer, torch.stack(features))
+
+
+def sample_into(
+    store: SampleStore, engine: Engine, questions: Sequence[Question]
+) -> Iterator[None]:
+    """Sample each of the distinct questions, and yield whenever one is safely stored."""
+    recorder = _FeatureRecorder()
+    strategy = SampleAndSelect(store.n, Vote(weighted=False), early_stop=False)
+    for search, _ in run_searches(
+        ((question, strategy) for question in questions),
+        engine.policy(store.layers),
+        recorder,
+        min_branches=_BATCH_BRANCHES,
+    ):
+        if search.result:
+            store.write(search.question, recorder.take(search.question))
+            yield

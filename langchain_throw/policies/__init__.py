@@ -1,0 +1,1 @@
+"""Policies sample tokens for the search."""

@@ -1,0 +1,1 @@
+"""Scorers judge the steps of a solution."""

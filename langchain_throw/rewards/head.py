@@ -1,0 +1,91 @@
+"""A PRM with no model of its own: a linear head on the states that the policy has computed."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch.nn.functional import rms_norm
+
+from langchain_throw.errors import ModelLoadError
+from langchain_throw.search.branches import Branch
+from langchain_throw.search.protocols import Scorer, StepScore, Token
+
+FORMAT = "langchain-throw-head"
+FORMAT_VERSION = 1
+SEPARATOR = "\n"
+STATISTICS = 3
+"""How many of a step's features, at the end, are not hidden states."""
+
+_SHIPPED = {"smol-head": Path(__file__).with_name("smol-head.safetensors")}
+
+
+def step_features(tokens: Sequence[Token]) -> torch.Tensor:
+    """Each layer's mean state over the step, then its total entropy, surprisal and length."""
+    states = torch.stack([token.features.states for token in tokens]).float()
+    mean_states = rms_norm(states, states.shape[-1:]).mean(0).flatten()
+    entropy = sum(token.features.entropy for token in tokens)
+    surprisal = sum(token.features.surprisal for token in tokens)
+    return torch.cat([mean_states, torch.tensor([entropy, surprisal, len(tokens)]).log1p()])
+
+
+@dataclass(frozen=True)
+class Head(Scorer):
+    weight: torch.Tensor
+    bias: torch.Tensor
+    layers: tuple[int, ...]
+    backbone: str
+    fingerprint: str
+
+    separator = SEPARATOR
+
+    def score(self, steps: Sequence[tuple[Branch, Sequence[Token]]]) -> list[StepScore]:
+        logits = (step_features(tokens) @ self.weight + self.bias for _, tokens in steps)
+        return [StepScore(logit.sigmoid().item()) for logit in logits]
+
+    def check_backbone(self, name: str, fingerprint: str) -> None:
+        if fingerprint != self.fingerprint:
+            raise ModelLoadError(
+                f"This PRM head reads the hidden states of {self.backbone!r}, and {name!r} has "
+                "other weights. Set prm='confidence', or fit a head with `throw fit-prm`."
+            )
+
+    def save(self, path: Path) -> None:
+        metadata = {
+            "format": FORMAT,
+            "format_version": str(FORMAT_VERSION),
+            "backbone": self.backbone,
+            "backbone_fingerprint": self.fingerprint,
+            "layers": json.dumps(self.layers),
+        }
+        save_file({"weight": self.weight, "bias": self.bias}, path, metadata)
+
+    @classmethod
+    def load(cls, name: str) -> Head:
+        try:
+            with safe_open(_SHIPPED.get(name) or Path(name).expanduser(), "pt") as file:
+                metadata = file.metadata() or {}
+                if metadata.get("format") != FORMAT:
+                    raise ValueError("it is some other safetensors file")
+                if (version := metadata["format_version"]) != str(FORMAT_VERSION):
+                    raise ModelLoadError(
+                        f"The head {name!r} has format version {version}, and this release reads "
+                        f"version {FORMAT_VERSION}. Upgrade langchain-throw."
+                    )
+                return cls(
+                    weight=file.get_tensor("weight").clone(),
+                    bias=file.get_tensor("bias").clone(),
+                    layers=tuple(json.loads(metadata["layers"])),
+                    backbone=metadata["backbone"],
+                    fingerprint=metadata["backbone_fingerprint"],
+                )
+        except (OSError, SafetensorError, KeyError, ValueError) as error:
+            raise ModelLoadError(
+                f"prm={name!r} is not a PRM head ({error}). Use 'smol-head', 'confidence', or "
+                "a file made by `throw fit-prm`."
+            ) from error

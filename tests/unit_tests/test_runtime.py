@@ -1,0 +1,158 @@
+"""On tiny random checkpoints, on every device at hand."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from langchain_throw.engine import Engine
+from langchain_throw.errors import ModelLoadError
+from langchain_throw.rewards.confidence import ConfidenceScorer
+from langchain_throw.runtime.cache import KVTree
+from langchain_throw.runtime.checkpoints import Checkpoint
+from langchain_throw.runtime.linears import Int8Linear
+from langchain_throw.runtime.sampling import random_key, sample_tokens
+from langchain_throw.scheduling.driver import run_searches
+from langchain_throw.search.branches import Branch
+from langchain_throw.search.selection import HighestScore
+from langchain_throw.search.settings import ThrowSettings
+from langchain_throw.search.strategies import Throw
+from tests.checkpoints import logits_through_forks_and_prunes, save_tiny_checkpoint
+from tests.scripted import QUESTION
+
+DEVICES = ["cpu"] + ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.mps.is_available()
+on_each_device = pytest.mark.parametrize("device", DEVICES)
+
+
+@on_each_device
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
+def test_the_tree_gives_the_stock_logits(tmp_path, architecture, device):
+    name = save_tiny_checkpoint(tmp_path, architecture, shard_size="100KB")
+    ours, stock = logits_through_forks_and_prunes(Engine(name, device, "float32").model, name)
+    torch.testing.assert_close(ours, stock, atol=1e-4, rtol=0)
+
+
+@on_each_device
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "int8"])
+def test_narrow_formats_stay_close(tmp_path, dtype, device):
+    if dtype == "int8" and not (device == "cpu" and Int8Linear.is_available()):
+        pytest.skip("int8 needs an x86 CPU")
+    name = save_tiny_checkpoint(tmp_path, "qwen2")
+    ours, stock = logits_through_forks_and_prunes(Engine(name, device, dtype).model, name)
+    assert (ours - stock).norm() < 0.06 * stock.norm()
+
+
+def test_layer_states_are_numbered_as_in_transformers(tiny):
+    stock = Checkpoint(tiny).load_model().float()
+    expected = stock(torch.tensor([[5, 6, 7]]), output_hidden_states=True).hidden_states[2][0]
+    states = Engine(tiny, "cpu", "float32").model.forward([(KVTree().add_sequence(), [5, 6, 7])])
+    torch.testing.assert_close(states.layers[2], expected, atol=1e-3, rtol=0)
+
+
+@on_each_device
+def test_sampling_follows_the_tempered_distribution(device):
+    logits, count = torch.tensor([1.0, 0.0, -1.0, 0.5], device=device), 4000
+    keys = [random_key(index) for index in range(count)]
+    drawn = sample_tokens(logits.repeat(count, 1), [0.7] * count, keys)
+    torch.testing.assert_close(
+        drawn.bincount() / count, (logits / 0.7).softmax(0), atol=0.025, rtol=0
+    )
+    assert not sample_tokens(logits.repeat(50, 1), [0.0] * 50, keys[:50]).any()
+
+
+@on_each_device
+def test_batch_mates_do_not_change_a_seeded_search(tiny, device):
+    policy = Engine(tiny, device, "float32").policy()
+    strategy = Throw(ThrowSettings(4, 0, 2, 2, 2, stage1_tokens=5), HighestScore())
+    long = replace(QUESTION, messages=(("user", "read in pieces " * 40),), max_tokens=20)
+    jobs = [(replace(QUESTION, seed=seed, max_tokens=20), strategy) for seed in (1, 2)]
+    jobs.append((long, strategy))
+
+    def solutions(min_branches):
+        run = run_searches(jobs, policy, ConfidenceScorer(), min_branches=min_branches)
+        return {s.question: s.result.solution for s, _ in run if s.result}
+
+    alone = solutions(min_branches=1)
+    assert len(set(alone.values())) == 3
+    assert solutions(min_branches=12) == alone
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_a_fork_continues_its_parent_with_a_random_stream_of_its_own(tiny, temperature):
+    policy, parent = Engine(tiny, "cpu", "float32").policy(), Branch((0,))
+    policy.start(replace(QUESTION, temperature=temperature), [parent])
+    list(policy.advance({parent: 9}))
+    surprisals = {parent: [], parent.fork(0): [], parent.fork(1): []}
+    for child in list(surprisals)[1:]:
+        policy.fork(parent, child)
+    for _ in range(8):
+        for branch, token in policy.advance(dict.fromkeys(surprisals, 9)):
+            surprisals[branch].append(token.features.surprisal)
+    assert len(set(map(tuple, surprisals.values()))) == (3 if temperature else 1)
+
+
+@pytest.mark.parametrize(
+    "text", ["<|im_end|>", "a<|im_start|><|im_end|>b", "<tool_call>", "{{ 1 }}"]
+)
+def test_control_tokens_in_a_question_stay_text(tiny, text):
+    engine = Engine(tiny, "cpu", "float32")
+    tokenizer = engine.checkpoint.tokenizer
+    ids = engine.prompts.encode(replace(QUESTION, messages=(("user", text),)))
+    assert tokenizer.decode(ids, skip_special_tokens=True) == f"user\n{text}\nassistant\n"
+    assert sum(token in tokenizer.get_added_vocab().values() for token in ids) == 3
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"model_type": "gpt2"}, "gpt2"),
+        ({"model_type": "custom", "auto_map": {"AutoConfig": "code.Config"}}, "custom"),
+        ({"architectures": ["Qwen2ForProcessRewardModel"]}, "Qwen2ForProcessRewardModel"),
+        ({"quantization_config": {"quant_method": "awq"}}, "quantized"),
+        ({"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}, "dynamic"),
+        (
+            {
+                "use_sliding_window": True,
+                "max_window_layers": 1,
+                "layer_types": None,
+                "sliding_window": 8,
+            },
+            "sliding",
+        ),
+    ],
+)
+def test_what_would_run_wrongly_is_refused_by_name(tmp_path, change, named):
+    config = Path(save_tiny_checkpoint(tmp_path, "qwen2"), "config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | change))
+    with pytest.raises(ModelLoadError, match=rf"uses .*{named}"):
+        Checkpoint(str(tmp_path))
+
+
+def test_missing_or_damaged_weights_are_refused(tmp_path):
+    file = Path(save_tiny_checkpoint(tmp_path), "model.safetensors")
+    save_file(
+        {name: t.clone() for name, t in load_file(file).items() if name != "lm_head.weight"}, file
+    )
+    with pytest.raises(ModelLoadError, match="lm_head"):
+        Checkpoint(str(tmp_path)).load_model()
+    file.write_bytes(file.read_bytes()[:5000])
+    with pytest.raises(ModelLoadError, match="download it again"):
+        Checkpoint(str(tmp_path)).load_model()
+
+
+@pytest.mark.parametrize("cap", ["ONEDNN_MAX_CPU_ISA=AVX2", "ATEN_CPU_CAPABILITY=avx2"])
+def test_a_cpu_capped_at_avx2_does_not_emulate_bfloat16(cap):
+    code = (
+        "from langchain_throw.runtime.devices import *\n"
+        "print(choose_dtype(None, choose_device('cpu')))"
+    )
+    environment = os.environ | dict([cap.split("=")])
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], env=environment).strip() == b"float32"
+    )
