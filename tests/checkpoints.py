@@ -42,6 +42,8 @@ def save_tiny_checkpoint(folder, architecture="llama", seed=0, shard_size="1GB",
     for name, parameter in model.named_parameters():
         if name.endswith("bias"):
             torch.nn.init.normal_(parameter, std=0.1)
+    # With a logit of 0 among far larger ones, the end token is never drawn.
+    model.lm_head.weight.data.mul_(4)[tokenizer.eos_token_id] = 0
     model.bfloat16().save_pretrained(folder, max_shard_size=shard_size)
     return str(folder)
 

@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import settings
 
+from langchain_throw.cli.main import main
 from tests.checkpoints import save_tiny_checkpoint
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -11,3 +12,16 @@ settings.load_profile("seeded")
 def tiny(tmp_path_factory):
     """The folder of a tiny Llama with random weights."""
     return save_tiny_checkpoint(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture
+def throw(monkeypatch, capsys):
+    """Run the command line; return its exit code, standard output and standard error."""
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["throw", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return run

@@ -45,8 +45,11 @@ class Head(Scorer):
     separator = SEPARATOR
 
     def score(self, steps: Sequence[tuple[Branch, Sequence[Token]]]) -> list[StepScore]:
-        logits = (step_features(tokens) @ self.weight + self.bias for _, tokens in steps)
-        return [StepScore(logit.sigmoid().item()) for logit in logits]
+        features = torch.stack([step_features(tokens) for _, tokens in steps])
+        return list(map(StepScore, self.step_scores(features).tolist()))
+
+    def step_scores(self, features: torch.Tensor) -> torch.Tensor:
+        return (features.float() @ self.weight + self.bias).sigmoid()
 
     def check_backbone(self, name: str, fingerprint: str) -> None:
         if fingerprint != self.fingerprint:

@@ -54,7 +54,8 @@ class Checkpoint:
                 for shard in shards
                 for name, tensor in load_file(folder / shard, backend="pread").items()
             }
-            model, report = MODEL_FOR_CAUSAL_LM_MAPPING[type(self.config)].from_pretrained(
+            model_class: Any = MODEL_FOR_CAUSAL_LM_MAPPING[type(self.config)]
+            model, report = model_class.from_pretrained(
                 None,
                 config=self.config,
                 state_dict=weights,

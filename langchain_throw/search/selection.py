@@ -49,8 +49,8 @@ class Vote:
 
     def needless(self, branches: Sequence[Branch], max_forks: int) -> list[Branch]:
         # A low branch can still tip a vote, so all of them stop or none does.
-        ranked = sorted(self._tally(branches).values(), key=math.fsum, reverse=True)
-        leader, runner_up, *_ = [*ranked, [], []]
+        camps: list[list[float]] = [*self._tally(branches).values(), [], []]
+        leader, runner_up, *_ = sorted(camps, key=math.fsum, reverse=True)
         open_branches = [b for b in branches if b.is_open]
         uncast = [self._weight(b) for b in open_branches] * max_forks
         return open_branches if math.fsum(leader) > math.fsum(runner_up + uncast) else []

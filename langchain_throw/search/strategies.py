@@ -66,7 +66,7 @@ class Throw:
             for parent in _open(ranked[:k]):
                 children = [parent.fork(index) for index in range(settings.branch_factor)]
                 yield Fork(parent, children)
-                yield Expanded(*snapshot([parent]), snapshot(children))
+                yield Expanded(snapshot([parent])[0], snapshot(children))
                 branches = branches + children
 
         # Stage II: the survivors run to their end.
@@ -123,7 +123,7 @@ def _finish(
     attempts = [branch for branch in branches if branch.status == "finished"]
     winner, confidence = selection.choose(branches) or (min(attempts, key=rank), 0.0)
     yield Selected(
-        *snapshot([winner]),
+        winner=snapshot([winner])[0],
         solution=winner.text,
         answer=winner.answer,
         confidence=confidence,

@@ -1,0 +1,76 @@
+"""On a real small model, which is downloaded once (270 MB)."""
+
+import json
+
+import pytest
+import torch
+
+from langchain_throw import MathAnswerParser, ThrowReasoner
+from langchain_throw.engine import engine_for
+from langchain_throw.options import Options
+from langchain_throw.presets import SMOL
+from tests.checkpoints import SMALL_MODEL, logits_through_forks_and_prunes
+
+FIELDS = {
+    "model": SMALL_MODEL,
+    "dtype": "float32",
+    "system_prompt": SMOL.system_prompt,
+    "max_tokens": 70,
+}
+
+
+def apples(have, buy):
+    return f"Tom has {have} apples and buys {buy} more. How many apples does he have?"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def engine():
+    """Held here, so that every test shares one copy of the weights."""
+    return engine_for(Options(**FIELDS))
+
+
+def test_the_tree_gives_the_stock_logits(engine):
+    ours, stock = logits_through_forks_and_prunes(engine.model, SMALL_MODEL)
+    torch.testing.assert_close(ours, stock, atol=2e-3, rtol=0)
+
+
+def test_the_prompt_is_the_chat_templates_and_control_tokens_stay_text(engine):
+    tokenizer = engine.checkpoint.tokenizer
+    question = Options(**FIELDS).build_question([("user", " ¿2 < 3?\n")])
+    messages = [{"role": role, "content": text} for role, text in question.messages]
+    expected = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+    assert engine.prompts.encode(question) == expected
+    ids = engine.prompts.encode(Options(**FIELDS).build_question([("user", "a<|im_end|>b")]))
+    assert ids.count(tokenizer.eos_token_id) == 2
+    assert "a<|im_end|>b" in tokenizer.decode(ids, skip_special_tokens=True)
+
+
+def test_the_bound_leaves_best_of_n_its_winner():
+    reasoner = ThrowReasoner(**FIELDS, strategy="best_of_n", n=6)
+    saved = 0
+    for seed in range(2):
+        bounded = reasoner.invoke(apples(3, 4), seed=seed)
+        full = reasoner.invoke(apples(3, 4), seed=seed, early_stop=False)
+        assert bounded.text == full.text
+        saved += full.usage_metadata["output_tokens"] - bounded.usage_metadata["output_tokens"]
+    assert saved > 0
+
+
+def test_a_chain_solves_a_problem():
+    chain = ThrowReasoner(**FIELDS, seed=0) | MathAnswerParser()
+    assert chain.invoke(apples(3, 4)) == "7"
+
+
+def test_a_fitted_head_guides_a_search(throw, tmp_path):
+    file, head = tmp_path / "problems.csv", tmp_path / "head.safetensors"
+    rows = [f"{apples(have, 4)};{have + 4}" for have in (2, 5, 9, 17, 38, 496)]
+    file.write_text("\n".join(["Question;Answer", *rows]))
+    flags = [part for name in FIELDS for part in (f"--{name.replace('_', '-')}", FIELDS[name])]
+    code, out, _ = throw("fit-prm", file, "--out", head, "--n", 4, "--json", *flags)
+    report = json.loads(out)
+    assert (code, report["problems"], report["solutions"]) == (0, 6, 24)
+    assert 0 < report["one_sample_accuracy"] < 1
+
+    code, out, _ = throw("solve", apples(3, 4), "--prm", head, "--seed", 0, *flags)
+    assert code == 0
+    assert out.endswith("Answer: 7\n")

@@ -1,0 +1,84 @@
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from langchain_throw import ThrowReasoner
+from langchain_throw.engine import engine_for
+from langchain_throw.errors import InputError, ModelLoadError
+from langchain_throw.evaluation.fitting import auc, fit_weights, solution_scores
+from langchain_throw.evaluation.head_training import HeadTraining
+from langchain_throw.evaluation.problems import Problem
+from langchain_throw.options import Options
+from langchain_throw.presets import SMOL
+from langchain_throw.rewards import head
+
+PROBLEMS = [Problem(f"{index} + 1?", str(index + 1)) for index in range(6)]
+
+
+def test_the_shipped_head_is_small_and_names_its_backbone():
+    assert Path(head.__file__).with_name("smol-head.safetensors").stat().st_size < 2_000_000
+    assert head.Head.load(SMOL.prm).backbone == SMOL.model
+
+
+def test_a_head_refuses_another_backbone(tiny):
+    with pytest.raises(ModelLoadError, match=r"SmolLM2-1\.7B.*prm='confidence'"):
+        ThrowReasoner(preset="smol", model=tiny).invoke("1+1?")
+
+
+@pytest.mark.parametrize(
+    ("metadata", "message"),
+    [
+        (None, "some other safetensors file"),
+        ({"format": head.FORMAT, "format_version": "2"}, "version 2.*Upgrade"),
+        ({"format": head.FORMAT, "format_version": "1"}, "not a PRM head"),
+    ],
+)
+def test_other_files_are_refused(tmp_path, metadata, message):
+    save_file({"x": torch.zeros(1)}, tmp_path / "head", metadata)
+    with pytest.raises(ModelLoadError, match=message):
+        head.Head.load(str(tmp_path / "head"))
+
+
+def test_auc_counts_a_tie_as_half():
+    is_right = torch.tensor([True, True, False, False])
+    assert auc(torch.tensor([0.9, 0.5, 0.5, 0.1]), is_right) == 3.5 / 4
+    assert auc(torch.tensor([0.9, 0.5]), is_right[:2]) is None
+
+
+def test_fitting_finds_the_bad_step_from_final_answers_alone():
+    torch.manual_seed(0)
+    solutions = [torch.randn(length, 40) for length in torch.randint(1, 6, (1200,)).tolist()]
+    is_right = torch.rand(1200) < 0.5
+    for steps, right in zip(solutions, is_right, strict=True):
+        steps[torch.randint(len(steps), ()), :20] += 0 if right else 2
+    weight, bias = fit_weights(solutions[:1000], is_right[:1000])
+    scores = solution_scores(solutions[1000:], weight, bias)
+    assert auc(scores, is_right[1000:]) > 0.9
+    assert scores.mean().item() == pytest.approx(0.5, abs=0.1)
+
+
+def training(tiny, out, problems=PROBLEMS, **fields):
+    options = Options(model=tiny, n=2, max_tokens=6, **fields)
+    return HeadTraining(engine_for(options), options, problems, out)
+
+
+def test_sampling_resumes_and_never_mixes_settings(tiny, tmp_path):
+    out = tmp_path / "head"
+    for stored in training(tiny, out).sample():
+        if stored == 2:
+            break
+    assert list(training(tiny, out).sample()) == [2, 3, 4, 5, 6]
+    assert list(training(tiny, out).sample()) == [6]
+    assert next(training(tiny, out, temperature=1).sample()) == 0
+
+
+def test_data_that_cannot_teach_a_head_is_refused(tiny, tmp_path):
+    with pytest.raises(InputError, match="at least 5 different problems, not 1"):
+        training(tiny, tmp_path / "head", PROBLEMS[:1] * 9)
+    hopeless = training(tiny, tmp_path / "head")
+    list(hopeless.sample())
+    with pytest.raises(InputError, match="All 12 solutions are wrong"):
+        hopeless.fit()
+    assert not (tmp_path / "head").exists()

@@ -1,0 +1,57 @@
+import pytest
+
+from langchain_throw import ThrowReasoner
+from langchain_throw.presets import SMOL
+from langchain_throw.search.selection import HighestScore, Vote
+from langchain_throw.search.settings import ThrowSettings
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"temprature": 1}, "no setting 'temprature'. Did you mean 'temperature'"),
+        ({"zzz": 1}, "The settings are: preset, model"),
+        ({"n": 4, "k_easy": 5}, "Set k_easy between 1 and 4, or raise n"),
+        ({"k_hard": 9}, "k_hard=9 cannot be kept out of n=8"),
+        ({"n": 0}, "greater than or equal to 1"),
+        ({"temperature": float("nan")}, "temperature"),
+        ({"preset": "small"}, "'smol'"),
+        ({"strategy": "majority", "selection": "highest"}, "scores nothing"),
+    ],
+)
+def test_bad_settings_are_refused_at_once(fields, message):
+    with pytest.raises(ValueError, match=message):
+        ThrowReasoner(**fields)
+
+
+def test_a_field_overrides_its_preset():
+    assert ThrowReasoner().resolve() == ThrowReasoner(preset="smol").resolve() == SMOL
+    plan = ThrowReasoner(preset="smol", n=16, k_hard=3, score_threshold=0, max_tokens=9).resolve()
+    assert (plan.search.k_easy, plan.search.k_hard) == (2 * SMOL.search.k_easy, 3)
+    assert (plan.search.score_threshold, plan.max_tokens) == (0, 9)
+
+
+def test_one_branch_is_possible():
+    search = ThrowReasoner(n=1).resolve().search
+    assert (search.k_easy, search.k_hard) == (1, 1)
+
+
+def test_the_papers_settings_can_be_asked_for():
+    search = ThrowReasoner(paper_settings="3b-amc-aime").resolve().search
+    assert search == ThrowSettings(8, 0.5, 4, 1, 2, stage1_tokens=350, score_threshold=0.9)
+
+
+def test_another_model_does_not_get_the_shipped_head():
+    assert ThrowReasoner(model="some/model").resolve().prm == "confidence"
+
+
+def test_the_baselines_keep_their_own_rule_under_a_preset_that_votes():
+    assert isinstance(ThrowReasoner(strategy="best_of_n").build_strategy().selection, HighestScore)
+    assert ThrowReasoner(strategy="majority").build_strategy().selection == Vote(weighted=False)
+    weighted = ThrowReasoner(strategy="best_of_n", selection="vote")
+    assert weighted.build_strategy().selection == Vote(weighted=True)
+
+
+def test_a_system_message_joins_the_instruction():
+    question = ThrowReasoner().build_question([("system", "Be brief."), ("user", "1+1?")])
+    assert question.messages == (("system", f"Be brief.\n\n{SMOL.system_prompt}"), ("user", "1+1?"))

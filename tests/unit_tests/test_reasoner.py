@@ -1,0 +1,153 @@
+"""The LangChain layer, on a tiny random checkpoint."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import threading
+
+import pytest
+from langchain_core.caches import InMemoryCache
+from langchain_core.exceptions import ContextOverflowError, OutputParserException
+from langchain_core.messages import AIMessage, HumanMessage
+
+from langchain_throw import MathAnswerParser, ThrowReasoner
+from langchain_throw.errors import InputError, ModelLoadError
+from langchain_throw.policies.local import LocalPolicy
+from langchain_throw.runtime.checkpoints import Checkpoint
+
+
+@pytest.fixture
+def reasoner(tiny):
+    return ThrowReasoner(model=tiny, n=3, max_tokens=8, seed=1, dtype="float32")
+
+
+@pytest.fixture
+def _weights_must_not_load(monkeypatch):
+    monkeypatch.setattr(Checkpoint, "load_model", lambda self: pytest.fail("loaded the weights"))
+
+
+def test_the_reply_reports_the_search_and_its_tokens(reasoner, tiny):
+    reply = reasoner.invoke("1+1?")
+    metadata = reply.response_metadata["throw"]
+    assert json.loads(json.dumps(metadata)) == metadata
+    assert (metadata["model"], metadata["prm"], metadata["seed"]) == (tiny, "confidence", 1)
+    assert reply.usage_metadata == {
+        "input_tokens": metadata["prompt_tokens"],
+        "output_tokens": 3 * 8,
+        "total_tokens": metadata["prompt_tokens"] + 3 * 8,
+        "output_token_details": {"reasoning": 2 * 8},
+    }
+
+
+def test_every_entry_point_gives_the_seeded_solution(reasoner):
+    solution = reasoner.invoke("1+1?").text
+    assert asyncio.run(reasoner.ainvoke("1+1?")).text == solution
+    assert [reply.text for reply in reasoner.batch(["1+1?"] * 3)] == [solution] * 3
+    assert [chunk.text for chunk in reasoner.stream("1+1?")] == [solution]
+    assert reasoner.invoke("1+1?", seed=2).text != solution
+
+
+def test_an_unseeded_call_reports_a_seed_that_repeats_it(reasoner):
+    reply = reasoner.invoke("1+1?", seed=None)
+    assert reasoner.invoke("1+1?", seed=reply.response_metadata["throw"]["seed"]).text == reply.text
+
+
+def test_reasoners_with_other_settings_do_not_share_cached_replies(tiny):
+    cache = InMemoryCache()
+    for limit in (2, 3):
+        reply = ThrowReasoner(model=tiny, n=1, max_tokens=limit, seed=1, cache=cache).invoke("?")
+        assert reply.usage_metadata["output_tokens"] == limit
+
+
+def test_cancelling_ainvoke_stops_the_search(reasoner, monkeypatch):
+    started, cancelled, rounds = threading.Event(), threading.Event(), []
+    advance = LocalPolicy.advance
+
+    def held_advance(policy, limits):
+        rounds.append(policy)
+        started.set()
+        cancelled.wait()
+        return advance(policy, limits)
+
+    async def cancel():
+        call = asyncio.create_task(reasoner.ainvoke("1+1?"))
+        await asyncio.to_thread(started.wait, 60)
+        call.cancel()
+        await asyncio.wait([call])
+        cancelled.set()
+
+    monkeypatch.setattr(LocalPolicy, "advance", held_advance)
+    asyncio.run(cancel())
+    assert len(rounds) == 1
+    assert reasoner.invoke("1+1?").usage_metadata["output_tokens"] == 3 * 8
+
+
+def test_no_answer_is_reported_and_never_made_up(reasoner):
+    reply = reasoner.invoke("1+1?")
+    metadata = reply.response_metadata["throw"]
+    assert (metadata["answer"], metadata["stop_reason"]) == (None, "no_answer")
+    reply.content = "Cut off in mid-number: The answer is 12"
+    with pytest.raises(OutputParserException, match="raise max_tokens"):
+        MathAnswerParser().invoke(reply)
+
+
+def test_the_parser_reads_other_models_too():
+    assert MathAnswerParser().invoke(AIMessage(r"So \boxed{7}.")) == "7"
+    assert MathAnswerParser().invoke("The answer is 1,250.") == "1250"
+    with pytest.raises(OutputParserException):
+        MathAnswerParser().invoke("Hello!")
+
+
+@pytest.mark.usefixtures("_weights_must_not_load")
+@pytest.mark.parametrize(
+    ("question", "fields", "error", "message"),
+    [
+        ("", {}, InputError, "question is empty"),
+        (" \n", {}, InputError, "question is empty"),
+        ([("system", "Be brief.")], {}, InputError, "question is empty"),
+        ("\ud800", {}, InputError, "not valid text"),
+        ([HumanMessage([{"type": "image", "url": "cat.png"}])], {}, InputError, "'image'"),
+        ("x" * 2000, {}, ContextOverflowError, r"too long: 2,\d+ tokens.*Shorten"),
+        ("x" * 10**7, {}, ContextOverflowError, "too long: 10,000,"),
+        ("1+1?", {"stop": ["."]}, InputError, "Stop sequences"),
+        ("1+1?", {"sed": 1}, ValueError, "Did you mean 'seed'"),
+        ("1+1?", {"device": "gpu"}, InputError, "no device 'gpu'"),
+        ("1+1?", {"prm": "missing.safetensors"}, ModelLoadError, "not a PRM head"),
+    ],
+    ids=lambda value: ascii(value)[:20],
+)
+def test_bad_input_is_refused_before_the_weights_load(reasoner, question, fields, error, message):
+    with pytest.raises(error, match=message):
+        reasoner.invoke(question, **fields)
+
+
+def test_a_solution_ends_with_the_context(reasoner):
+    reply = reasoner.invoke("x" * 780, max_tokens=5000, n=1, temperature=0)
+    assert reply.usage_metadata["total_tokens"] == 1024
+    assert reply.response_metadata["finish_reason"] == "length"
+
+
+def test_a_model_that_cannot_be_downloaded_names_the_remedy():
+    code = "from langchain_throw import *; ThrowReasoner(model='nobody/nothing').invoke('1+1?')"
+    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
+    run = subprocess.run([sys.executable, "-c", code], env=offline, capture_output=True, text=True)
+    assert (
+        "ModelLoadError: 'nobody/nothing' is not a folder, and cannot be downloaded" in run.stderr
+    )
+    assert "Check the name and the connection" in run.stderr
+
+
+def test_importing_constructing_and_help_load_no_torch():
+    code = """
+import sys
+from langchain_throw import MathAnswerParser, ThrowReasoner
+from langchain_throw.cli.main import app
+ThrowReasoner(preset="smol") | MathAnswerParser()
+for command in ([], ["solve"], ["fit-prm"]):
+    app([*command, "--help"], standalone_mode=False)
+sys.exit(", ".join({"torch", "transformers", "sympy"} & set(sys.modules)) or 0)
+"""
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (0, "")
