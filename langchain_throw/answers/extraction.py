@@ -4,7 +4,13 @@ from __future__ import annotations
 
 import re
 
-from langchain_throw.answers.notation import MAX_ANSWER_LENGTH, SCALES, tidy
+from langchain_throw.answers.notation import (
+    MAX_ANSWER_LENGTH,
+    SCALES,
+    plain_number,
+    tidy,
+    without_units,
+)
 
 _BOX = re.compile(r"\\(?:boxed|fbox)(?![A-Za-z])\s*")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
@@ -28,13 +34,15 @@ _NUMBER = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _FORMULA = re.compile(r"[\\^+*<>√π]|\d[a-z]\b")
-_DENIAL = re.compile(r"\b(?:not|cannot|unknown|unclear|missing|below|above)\b|n't\b|\?", re.I)
+_DENIAL = re.compile(r"\b(?:not|cannot|can't|isn't|unknown|unclear|missing)\b|\?", re.I)
+_PLAN = re.compile(r"\b(?:we|let|next|now|then|step)\b", re.I)
 
 
 def extract_answer(solution: str) -> str | None:
     r"""The last `\boxed{...}`, or else what follows the last "the answer is" or the like.
 
-    A closing "Therefore, ..." sentence counts if it holds one number. Anything else gives None.
+    Failing those, a closing sentence counts if it is a "Therefore, ..." with one number, or if it
+    restates the result of the last calculation. Anything else gives None.
     """
     if boxes := list(_BOX.finditer(solution)):
         return _boxed(solution[boxes[-1].end() :][:MAX_ANSWER_LENGTH])
@@ -44,9 +52,22 @@ def extract_answer(solution: str) -> str | None:
         rest = re.sub(r"^(\\\[|\$\$)\s+", r"\1", rest)
         if answer := _stated(_SENTENCE_END.split(rest)[0]):
             return answer
-    closing = _SENTENCE_END.split(solution.rstrip()[-MAX_ANSWER_LENGTH:])[-1]
-    conclusion = _CONCLUSION.fullmatch(closing.strip())
-    return _stated(conclusion["statement"]) if conclusion and re.search(r"\d", closing) else None
+    return _concluded(solution.rstrip()[-MAX_ANSWER_LENGTH:])
+
+
+def _concluded(ending: str) -> str | None:
+    closing = _SENTENCE_END.split(ending)[-1].strip()
+    if not closing.endswith((".", "!")) or not re.search(r"\d", closing) or _PLAN.search(closing):
+        return None
+    conclusion = _CONCLUSION.fullmatch(closing)
+    if conclusion and (answer := _stated(conclusion["statement"])):
+        return answer
+    if "=" in closing or _DENIAL.search(closing):
+        return None
+    _, equals, after = ending.removesuffix(closing).rpartition("=")
+    result = _NUMBER.match(after.strip()) if equals else None
+    restated = result and tidy(result[0]) in map(tidy, _NUMBER.findall(closing))
+    return tidy(result[0]) if result and restated else None
 
 
 def _boxed(rest: str) -> str | None:
@@ -57,7 +78,9 @@ def _boxed(rest: str) -> str | None:
     for brace in _BRACE.finditer(rest):
         depth += {"{": 1, "}": -1}.get(brace[0], 0)
         if depth == 0:
-            return tidy(rest[1 : brace.start()]) or None
+            answer = tidy(rest[1 : brace.start()])
+            number = without_units(answer)
+            return (answer if plain_number(number) is None else number) or None
     return None
 
 
@@ -66,6 +89,8 @@ def _stated(sentence: str) -> str | None:
     if _DENIAL.search(sentence):
         return None
     whole = tidy(sentence).removesuffix("!") if sentence.count(" ") > 1 else tidy(sentence)
+    if whole.lower() in ("below", "above"):
+        return None
     if whole.isalpha() or not _WORD.search(_BRACED.sub("", whole)):
         is_sum = re.fullmatch(r"[-+*/x×÷\d\s.,()]*\d[\s)]*=([^=]+)", whole)  # noqa: RUF001
         answer = tidy(is_sum[1]) if is_sum else whole
