@@ -87,16 +87,14 @@ def _tree_attention(
     outputs = []
     for part in tree_batch.trees:
         stored = part.tree.store(module.layer_idx, key[0, :, part.rows], value[0, :, part.rows])
-        outputs.append(
-            scaled_dot_product_attention(
-                query[:, :, part.rows],
-                stored[:1],
-                stored[1:],
-                attn_mask=part.mask,
-                scale=scaling,
-                enable_gqa=True,
-            ).transpose(1, 2)
+        queries, count = query[:, :, part.rows], len(part.mask)
+        # In 16 bits, torch's CPU kernel takes twice as long for one query as for two.
+        if count == 1 and query.is_cpu and query.element_size() == 2:
+            queries = queries.repeat(1, 1, 2, 1)
+        attended = scaled_dot_product_attention(
+            queries, stored[:1], stored[1:], attn_mask=part.mask, scale=scaling, enable_gqa=True
         )
+        outputs.append(attended[:, :, :count].transpose(1, 2))
     return torch.cat(outputs, dim=1), None
 
 
