@@ -10,9 +10,9 @@ from torch.nn.functional import logsigmoid
 from langchain_throw.rewards.head import STATISTICS
 
 # Weight decay on standardised features, against a loss that is summed over solutions.
-_STATE_PENALTY = 1000.0
+_STATE_PENALTY = 500.0
 _STATISTIC_PENALTY = 1.0
-_ITERATIONS = 40
+_ITERATIONS = 60
 
 
 def fit_weights(

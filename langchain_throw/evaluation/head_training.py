@@ -20,7 +20,8 @@ from langchain_throw.options import Options
 from langchain_throw.rewards.head import Head
 
 _FOLDS = 5
-_LAYER_DEPTHS = (2 / 3, 5 / 6)
+# On SmolLM2 this depth did best, and a second layer added nothing.
+_LAYER_DEPTH = 2 / 3
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class HeadTraining:
         folder = out.with_name(f"{out.name}.samples")
         folder.mkdir(parents=True, exist_ok=True)
         depth = engine.checkpoint.config.num_hidden_layers
-        layers = tuple(sorted({round(depth * share) for share in _LAYER_DEPTHS}))
+        layers = (round(depth * _LAYER_DEPTH),)
         self._engine, self._out = engine, out
         self._store = SampleStore(
             folder, engine.model.fingerprint, layers, options.resolve().search.n

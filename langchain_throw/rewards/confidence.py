@@ -8,8 +8,18 @@ from collections.abc import Sequence
 from langchain_throw.search.branches import Branch
 from langchain_throw.search.protocols import Scorer, StepScore, Token
 
-# The entropy, summed over a solution's tokens, at which its score falls to 1/e.
-_ENTROPY_SCALE = 60.0
+# The summed entropy at which a score falls to 1/e. Set on SmolLM2's solutions to GSM8K train.
+_ENTROPY_SCALE = 150.0
+_DIGIT_ENTROPY_SCALE = 6.0
+
+
+def digit_tokens(tokens: Sequence[Token]) -> list[Token]:
+    """Doubt over a word is mostly a choice of phrasing; doubt over a digit is often a mistake."""
+    return [token for token in tokens if token.text.strip().isdigit()]
+
+
+def total_entropy(tokens: Sequence[Token]) -> float:
+    return sum(token.features.entropy for token in tokens)
 
 
 class ConfidenceScorer(Scorer):
@@ -18,8 +28,12 @@ class ConfidenceScorer(Scorer):
     separator = "\n"
 
     def score(self, steps: Sequence[tuple[Branch, Sequence[Token]]]) -> list[StepScore]:
-        entropies = (sum(token.features.entropy for token in tokens) for _, tokens in steps)
-        return [StepScore(math.exp(-entropy / _ENTROPY_SCALE)) for entropy in entropies]
+        doubts = (
+            total_entropy(tokens) / _ENTROPY_SCALE
+            + total_entropy(digit_tokens(tokens)) / _DIGIT_ENTROPY_SCALE
+            for _, tokens in steps
+        )
+        return [StepScore(math.exp(-doubt)) for doubt in doubts]
 
 
 class EqualScorer(Scorer):

@@ -13,25 +13,35 @@ from safetensors.torch import save_file
 from torch.nn.functional import rms_norm
 
 from langchain_throw.errors import ModelLoadError
+from langchain_throw.rewards.confidence import digit_tokens, total_entropy
 from langchain_throw.search.branches import Branch
 from langchain_throw.search.protocols import Scorer, StepScore, Token
 
 FORMAT = "langchain-throw-head"
 FORMAT_VERSION = 1
 SEPARATOR = "\n"
-STATISTICS = 3
+STATISTICS = 11
 """How many of a step's features, at the end, are not hidden states."""
 
 _SHIPPED = {"smol-head": Path(__file__).with_name("smol-head.safetensors")}
 
 
 def step_features(tokens: Sequence[Token]) -> torch.Tensor:
-    """Each layer's mean state over the step, then its total entropy, surprisal and length."""
+    """The mean hidden state, how unsure the policy was, and whether the solution ends here.
+
+    These are part of the format: a change to them needs a new version of heads and of samples.
+    """
     states = torch.stack([token.features.states for token in tokens]).float()
     mean_states = rms_norm(states, states.shape[-1:]).mean(0).flatten()
-    entropy = sum(token.features.entropy for token in tokens)
+    statistics = [*_doubt(tokens), *_doubt(digit_tokens(tokens)), tokens[-1].end is not None]
+    return torch.cat([mean_states, torch.tensor(statistics).log1p()])
+
+
+def _doubt(tokens: Sequence[Token]) -> list[float]:
+    entropy = total_entropy(tokens)
     surprisal = sum(token.features.surprisal for token in tokens)
-    return torch.cat([mean_states, torch.tensor([entropy, surprisal, len(tokens)]).log1p()])
+    count = max(1, len(tokens))
+    return [len(tokens), entropy, surprisal, entropy / count, surprisal / count]
 
 
 @dataclass(frozen=True)
