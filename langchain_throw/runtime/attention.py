@@ -87,15 +87,24 @@ def _tree_attention(
     outputs = []
     for part in tree_batch.trees:
         stored = part.tree.store(module.layer_idx, key[0, :, part.rows], value[0, :, part.rows])
-        queries, count = query[:, :, part.rows], len(part.mask)
-        # In 16 bits, torch's CPU kernel takes twice as long for one query as for two.
-        if count == 1 and query.is_cpu and query.element_size() == 2:
-            queries = queries.repeat(1, 1, 2, 1)
-        attended = scaled_dot_product_attention(
-            queries, stored[:1], stored[1:], attn_mask=part.mask, scale=scaling, enable_gqa=True
-        )
-        outputs.append(attended[:, :, :count].transpose(1, 2))
+        outputs.append(_attend(query[:, :, part.rows], stored, part.mask, scaling))
     return torch.cat(outputs, dim=1), None
+
+
+def _attend(
+    query: torch.Tensor, stored: torch.Tensor, mask: torch.Tensor, scale: float
+) -> torch.Tensor:
+    _, heads, count, head_size = query.shape
+    # Heads that share their keys become rows of one head, so that those keys are read once.
+    group = heads // stored.shape[1]
+    rows = query.reshape(1, -1, group * count, head_size)
+    # In 16 bits, torch's CPU kernel takes twice as long for one row as for two.
+    if group * count == 1 and query.is_cpu and query.element_size() == 2:
+        rows = rows.repeat(1, 1, 2, 1)
+    attended = scaled_dot_product_attention(
+        rows, stored[:1], stored[1:], mask.repeat(group, 1) if group > 1 else mask, scale=scale
+    )
+    return attended[:, :, : group * count].reshape(query.shape).transpose(1, 2)
 
 
 AttentionInterface.register(TREE_ATTENTION, _tree_attention)

@@ -48,6 +48,12 @@ def test_narrow_formats_stay_close(tmp_path, dtype, device):
     assert (ours - stock).norm() < 0.06 * stock.norm()
 
 
+def test_a_lone_bfloat16_row_without_grouped_heads(tmp_path):
+    name = save_tiny_checkpoint(tmp_path, num_key_value_heads=4)
+    ours, stock = logits_through_forks_and_prunes(Engine(name, "cpu", "bfloat16").model, name)
+    assert ((ours - stock).norm(dim=1) < 0.1 * stock.norm(dim=1)).all()
+
+
 def test_layer_states_are_numbered_as_in_transformers(tiny):
     stock = Checkpoint(tiny).load_model().float()
     expected = stock(torch.tensor([[5, 6, 7]]), output_hidden_states=True).hidden_states[2][0]
