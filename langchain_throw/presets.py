@@ -30,11 +30,11 @@ SMOL = Preset(
     selection="vote",
     search=ThrowSettings(
         n=8,
-        stage1_tokens=64,
-        score_threshold=0.6,
+        stage1_tokens=96,
+        score_threshold=0.8,
         hard_threshold=0.5,
         k_easy=4,
-        k_hard=7,
+        k_hard=6,
         branch_factor=1,
     ),
 )
