@@ -79,6 +79,9 @@ def _same(a: Any, b: Any) -> bool:
         if a_kind in ("set", "union"):
             return _covers(a_items, b_items) and _covers(b_items, a_items)
         return all(map(_same, a_items, b_items))
+    # math-verify multiplies decimals as floats, and so can miss an exact match.
+    if a.is_number and b.is_number and _exact(a) == _exact(b):
+        return True
     accepted = verify(a, b, timeout_seconds=0) or verify(b, a, timeout_seconds=0)
     return bool(accepted) and not _differ(a, b)
 
