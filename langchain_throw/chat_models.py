@@ -34,6 +34,7 @@ class ThrowReasoner(Options, BaseChatModel):
 
     model_config = ConfigDict(extra="forbid")
 
+    # Engines are shared through weak references, so this is what keeps the weights loaded.
     _engine: Any = PrivateAttr(default=None)
 
     @property
