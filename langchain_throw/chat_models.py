@@ -4,46 +4,74 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import Callable
-from dataclasses import asdict
-from typing import Any
+from collections.abc import AsyncIterator, Iterator, Sequence
+from concurrent.futures import as_completed
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
-from langchain_core.exceptions import ContextOverflowError
-from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage, convert_to_openai_messages
-from langchain_core.outputs import ChatGeneration, ChatResult
-from pydantic import ConfigDict, PrivateAttr
+from langchain_core.callbacks import (
+    AsyncCallbackManagerForLLMRun,
+    BaseRunManager,
+    CallbackManagerForLLMRun,
+)
+from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
+from langchain_core.language_models.model_profile import ModelProfile
+from langchain_core.messages import (
+    LC_ID_PREFIX,
+    AIMessageChunk,
+    BaseMessage,
+    message_chunk_to_message,
+)
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.runnables import RunnableConfig, get_config_list
+from langchain_core.runnables.config import ContextThreadPoolExecutor
+from pydantic import ConfigDict, Field, SecretStr
 
-from langchain_throw.errors import InputError, QuestionTooLongError
+from langchain_throw.callbacks import EventSender
+from langchain_throw.messages import as_chunk, as_turn, langchain_errors, reply_chunk
 from langchain_throw.options import Options
+from langchain_throw.sharing import Holder
 
-_ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+if TYPE_CHECKING:
+    from langchain_throw.engine import Engine
+    from langchain_throw.scheduling.jobs import Job, Result
 
-
-class _ContextOverflowError(QuestionTooLongError, ContextOverflowError):
-    """Caught by handlers of either package's error."""
+# LangChain's default is a few threads for each core, too few to fill a round. These only wait.
+_BATCH_THREADS = 64
+_batch_abandoned: ContextVar[threading.Event] = ContextVar("throw_batch_abandoned")
 
 
 class ThrowReasoner(Options, BaseChatModel):
     """Solves a math problem by searching over a local model's solutions.
 
     The reply's text is the winning solution, and `response_metadata["throw"]` holds the answer
-    and what the search did. Models load on the first call.
+    and what the search did. Models load on the first call, and `close` frees them.
     """
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
-    # Engines are shared through weak references, so this is what keeps the weights loaded.
-    _engine: Any = PrivateAttr(default=None)
+    # On LangChain's streaming path a model gets no run manager, and its events would vanish.
+    disable_streaming: bool | Literal["tool_calling"] = True
+    streaming: bool = False
+    """Accepted as by other chat models. There is no text to stream until a winner is chosen."""
+    # A field, because `configurable_fields` rebuilds the model from its fields for each call.
+    loaded_models: Holder = Field(default_factory=Holder, exclude=True, repr=False)
 
-    @property
-    def _llm_type(self) -> str:
-        return "throw"
+    def close(self) -> None:
+        """Free the weights, unless another reasoner holds them. A later call loads them again."""
+        self.loaded_models.release()
 
-    @property
-    def _identifying_params(self) -> dict[str, Any]:
-        return self._option_values() | asdict(self.resolve())
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await asyncio.to_thread(self.close)
 
     def _generate(
         self,
@@ -52,7 +80,10 @@ class ThrowReasoner(Options, BaseChatModel):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        return self._solve(messages, stop, kwargs, is_cancelled=lambda: False)
+        run = run_manager or CallbackManagerForLLMRun.get_noop_manager()
+        chunk = self._solve(messages, self._options(stop, kwargs), run)
+        run.on_llm_new_token(chunk.text, chunk=chunk)
+        return _as_result(chunk)
 
     async def _agenerate(
         self,
@@ -61,66 +92,163 @@ class ThrowReasoner(Options, BaseChatModel):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        # A cancelled task does not stop its thread, so the search has to be told.
-        abandoned = threading.Event()
-        try:
-            return await asyncio.to_thread(self._solve, messages, stop, kwargs, abandoned.is_set)
-        finally:
-            abandoned.set()
+        run = run_manager or AsyncCallbackManagerForLLMRun.get_noop_manager()
+        chunk = await self._asolve(messages, self._options(stop, kwargs), run)
+        await run.on_llm_new_token(chunk.text, chunk=chunk)
+        return _as_result(chunk)
 
-    def _solve(
+    # Version 3 of `stream_events` calls these two, whatever `disable_streaming` says.
+    def _stream(
         self,
         messages: list[BaseMessage],
-        stop: list[str] | None,
-        overrides: dict[str, Any],
-        is_cancelled: Callable[[], bool],
-    ) -> ChatResult:
-        if stop:
-            raise InputError(
-                "Stop sequences are not supported. Use max_tokens to limit a solution."
-            )
-        options = Options(**self._option_values() | overrides)
-        question = options.build_question([_as_turn(message) for message in messages])
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> Iterator[ChatGenerationChunk]:
+        run = run_manager or CallbackManagerForLLMRun.get_noop_manager()
+        yield self._solve(messages, self._options(stop, kwargs), run)
 
-        from langchain_throw.engine import engine_for
+    async def _astream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: AsyncCallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        run = run_manager or AsyncCallbackManagerForLLMRun.get_noop_manager()
+        yield await self._asolve(messages, self._options(stop, kwargs), run)
 
-        engine = self._engine = engine_for(options)
-        try:
-            result = engine.solve(question, options, is_cancelled=is_cancelled)
-        except QuestionTooLongError as error:
-            raise _ContextOverflowError(str(error)) from None
-        return ChatResult(
-            generations=[ChatGeneration(message=_as_message(result))] if result else []
+    def stream(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Iterator[AIMessageChunk]:
+        yield as_chunk(self.invoke(input, config, **kwargs))
+
+    async def astream(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[AIMessageChunk]:
+        yield as_chunk(await self.ainvoke(input, config, **kwargs))
+
+    def batch(
+        self,
+        inputs: list[LanguageModelInput],
+        config: RunnableConfig | list[RunnableConfig] | None = None,
+        **kwargs: Any,
+    ) -> list[Any]:
+        replies = dict(self.batch_as_completed(inputs, config, **kwargs))
+        return [replies[index] for index in range(len(inputs))]
+
+    def batch_as_completed(
+        self,
+        inputs: Sequence[LanguageModelInput],
+        config: RunnableConfig | Sequence[RunnableConfig] | None = None,
+        *,
+        return_exceptions: bool = False,
+        **kwargs: Any,
+    ) -> Iterator[tuple[int, Any]]:
+        """As LangChain's, except that Ctrl-C reaches the searches that other threads wait on."""
+        if not inputs:
+            return
+        configs, abandoned = get_config_list(config, len(inputs)), threading.Event()
+
+        def invoke(index: int) -> Any:
+            _batch_abandoned.set(abandoned)
+            return self.invoke(inputs[index], configs[index], **kwargs)
+
+        with ContextThreadPoolExecutor(configs[0].get("max_concurrency") or _BATCH_THREADS) as pool:
+            try:
+                calls = {pool.submit(invoke, index): index for index in range(len(inputs))}
+                for call in as_completed(calls):
+                    yield calls[call], (return_exceptions and call.exception()) or call.result()
+            except BaseException as error:
+                if not isinstance(error, Exception):
+                    abandoned.set()
+                pool.shutdown(wait=False, cancel_futures=True)
+                raise
+
+    def bind(self, **kwargs: Any) -> Any:
+        if isinstance(api_key := kwargs.get("api_key"), str):  # A binding's repr shows its values.
+            kwargs["api_key"] = SecretStr(api_key)
+        return super().bind(**kwargs)
+
+    def get_token_ids(self, text: str) -> list[int]:
+        if self.custom_get_token_ids:
+            return self.custom_get_token_ids(text)
+        with langchain_errors():
+            tokenizer = self._engine(self).checkpoint.tokenizer
+        return tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).ids
+
+    def get_num_tokens_from_messages(
+        self, messages: list[BaseMessage], tools: Sequence[Any] | None = None
+    ) -> int:
+        """The length of the prompt, with the chat template and the instruction."""
+        with langchain_errors():
+            turns = self.with_instruction([as_turn(message) for message in messages])
+            return len(self._engine(self).prompts.encode_messages(turns)) if messages else 0
+
+    def _solve(
+        self, messages: list[BaseMessage], options: Options, run: BaseRunManager
+    ) -> ChatGenerationChunk:
+        abandoned = _batch_abandoned.get(threading.Event())
+        with langchain_errors():
+            engine, job = self._prepare(messages, options)
+            result = engine.scheduler.solve(job, EventSender(run).send, abandoned.is_set)
+        return _as_generation(engine, result, run)
+
+    async def _asolve(
+        self, messages: list[BaseMessage], options: Options, run: BaseRunManager
+    ) -> ChatGenerationChunk:
+        with langchain_errors():
+            engine, job = await asyncio.to_thread(self._prepare, messages, options)
+            result = await engine.scheduler.asolve(job, EventSender(run).asend)
+        return _as_generation(engine, result, run)
+
+    def _prepare(self, messages: list[BaseMessage], options: Options) -> tuple[Engine, Job]:
+        question = options.build_question([as_turn(message) for message in messages])
+        engine = self._engine(options)
+        return engine, engine.job(question)
+
+    def _engine(self, options: Options) -> Engine:
+        from langchain_throw.engine import Engine
+
+        return Engine(options, self.loaded_models)
+
+    def _options(self, stop: list[str] | None, overrides: dict[str, Any]) -> Options:
+        settings = {name: value for name, value in overrides.items() if name != "stream"}
+        return self.overridden(**settings, **{} if stop is None else {"stop": stop})
+
+    @property
+    def _llm_type(self) -> str:
+        return "throw"
+
+    @property
+    def _identifying_params(self) -> dict[str, Any]:
+        return self.settings()
+
+    # LangChain's versions of these two would copy a call's `api_key` to traces and cache keys.
+    def _get_invocation_params(self, stop: list[str] | None = None, **kwargs: Any) -> Any:
+        return self._options(stop, kwargs).settings() | {"_type": self._llm_type}
+
+    def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
+        params = self._get_invocation_params(stop, **kwargs)
+        return str([*sorted(params.items()), self.output_version])
+
+    def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
+        options = self._options(stop, kwargs)
+        plan, params = options.resolve(), super()._get_ls_params(options.stop, **kwargs)
+        params.update(
+            {"ls_provider": "throw", "ls_model_name": plan.model, "ls_max_tokens": plan.max_tokens}
         )
+        return params
 
-    def _option_values(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in Options.model_fields}
-
-
-def _as_turn(message: BaseMessage) -> tuple[str, str]:
-    for block in message.content_blocks:
-        if block["type"] not in ("text", "reasoning"):
-            raise InputError(f"A message holds a block of type {block['type']!r}. Pass text only.")
-    role = convert_to_openai_messages(message)["role"]
-    if role not in _ROLES:
-        raise InputError(f"A message has the role {role!r}. Use system, user or assistant.")
-    return _ROLES[role], str(message.text)
+    def _resolve_model_profile(self) -> ModelProfile:
+        return {"text_inputs": True, "tool_calling": False, "structured_output": False}
 
 
-def _as_message(result: dict[str, Any]) -> AIMessage:
-    return AIMessage(
-        content=result.pop("solution"),
-        response_metadata={
-            "model_name": result["model"],
-            "finish_reason": result["finish_reason"],
-            "throw": result,
-        },
-        usage_metadata={
-            "input_tokens": result["prompt_tokens"],
-            "output_tokens": result["policy_tokens"],
-            "total_tokens": result["prompt_tokens"] + result["policy_tokens"],
-            "output_token_details": {
-                "reasoning": result["policy_tokens"] - result["solution_tokens"]
-            },
-        },
-    )
+def _as_generation(engine: Engine, result: Result, run: BaseRunManager) -> ChatGenerationChunk:
+    # The chunk and the reply share an id, or LangGraph would stream the text twice.
+    message = reply_chunk(engine.describe(result), f"{LC_ID_PREFIX}-{run.run_id}")
+    return ChatGenerationChunk(message=message)
+
+
+def _as_result(chunk: ChatGenerationChunk) -> ChatResult:
+    return ChatResult(generations=[ChatGeneration(message=message_chunk_to_message(chunk.message))])

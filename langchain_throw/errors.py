@@ -15,3 +15,28 @@ class InputError(ThrowError, ValueError):
 
 class QuestionTooLongError(InputError):
     """A question leaves no room for a solution in the model's context."""
+
+
+class OutOfMemoryError(ThrowError):
+    """A question needs more memory than the device or the KV budget has."""
+
+
+class ServerError(ThrowError):
+    """A server cannot be reached, or answers with an error."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        """The HTTP status, or None if no whole answer came."""
+        self.is_retryable = status is None or status == 429 or status >= 500
+
+
+def first_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).strip()}".splitlines()[0].removesuffix(": ")
+
+
+def missing_extra(feature: str, extra: str) -> str:
+    return (
+        f"{feature} needs the '{extra}' extra. In a clone of langchain-throw, run: "
+        f'pip install ".[{extra}]"'
+    )

@@ -3,25 +3,45 @@
 from __future__ import annotations
 
 import difflib
+import json
 import secrets
-from collections.abc import Sequence
-from dataclasses import fields, replace
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, fields, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 
 from langchain_throw.errors import InputError
-from langchain_throw.presets import PRESETS, Preset, SelectionName, preset_for
+from langchain_throw.presets import (
+    PAPER,
+    Preset,
+    PrmFormatName,
+    PrmFunction,
+    ScoreSteps,
+    SelectionName,
+    load_preset,
+    preset_for,
+)
 from langchain_throw.search.protocols import Question
 from langchain_throw.search.selection import HighestScore, Selection, Vote
 from langchain_throw.search.settings import PaperRow, ThrowSettings, paper_settings
-from langchain_throw.search.strategies import SampleAndSelect, Strategy, Throw
+from langchain_throw.search.strategies import BeamSearch, SampleAndSelect, Strategy, Throw
 
-StrategyName = Literal["throw", "best_of_n", "majority"]
+StrategyName = Literal["throw", "best_of_n", "majority", "beam_search", "random"]
 DtypeName = Literal["float32", "bfloat16", "float16", "int8"]
+_Text = Annotated[str, Field(min_length=1)]
 
-_SELECTIONS: dict[SelectionName, Selection] = {
+SELECTIONS: dict[SelectionName, Selection] = {
     "highest": HighestScore(),
     "vote": Vote(weighted=True),
     "majority": Vote(weighted=False),
@@ -31,18 +51,48 @@ _SELECTIONS: dict[SelectionName, Selection] = {
 class Options(BaseModel):
     """A field that is left at None takes its value from the preset."""
 
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid",
+        use_attribute_docstrings=True,
+        allow_inf_nan=False,
+        hide_input_in_errors=True,  # It may hold the API key.
+    )
 
-    preset: Literal["smol"] | None = None
-    """Models and settings that go together. Used when no model is named."""
+    preset: str | None = None
+    """'smol', 'qwen-small', 'paper', or a file written by `throw tune`."""
     model: str | None = Field(default=None, min_length=1)
     """The policy: a Hugging Face Hub name or a folder."""
-    prm: str | None = Field(default=None, min_length=1)
-    """'smol-head', 'confidence', or the file of a head made by `throw fit-prm`."""
+    prm: _Text | InstanceOf[PrmFunction] | ScoreSteps | None = None
+    """A PRM's Hub name or folder, 'smol-head', 'confidence', or a file from `throw fit-prm`."""
     device: str | None = None
     """'cpu', 'cuda', 'cuda:1' or 'mps'. By default, the fastest at hand."""
     dtype: DtypeName | None = None
     """By default, bfloat16 where the device has instructions for it, else float32."""
+    prm_device: str | None = None
+    """By default, the policy's."""
+    prm_dtype: DtypeName | None = None
+    """By default, the policy's if they share a device."""
+    prm_format: PrmFormatName | None = None
+    """By default, recognised from the checkpoint."""
+    prm_separator: _Text | None = None
+    """The text that ends a step, if it is not the format's usual one."""
+    kv_cache_gb: float | None = Field(default=None, gt=0)
+    """The KV memory that questions share. By default, three quarters of what is free."""
+
+    backend: Literal["transformers", "vllm"] | None = None
+    """By default, vLLM if it is installed and there is a CUDA GPU."""
+    vllm_args: dict[str, Any] | None = None
+    """Arguments for vLLM's engine, over ours."""
+    base_url: str | None = None
+    """A vLLM server that runs the policy."""
+    prm_base_url: str | None = None
+    """A vLLM pooling server that runs the PRM."""
+    api_key: SecretStr | None = Field(default=None, exclude=True, repr=False)
+    """For both servers. By default, VLLM_API_KEY."""
+    max_retries: int = Field(default=4, ge=0)
+    """How often a request is repeated after a connection error, 429 or 5xx."""
+    request_timeout: float = Field(default=60, gt=0)
+    """Seconds that a server may be silent before a request counts as failed."""
 
     system_prompt: str | None = None
     """The instruction before the question."""
@@ -52,9 +102,15 @@ class Options(BaseModel):
     """The longest solution, over both stages."""
     seed: int | None = None
     """Makes the answer repeatable. By default, each call draws a seed and reports it."""
+    stop: list[_Text] | None = None
+    """A solution ends before any of these texts."""
+    timeout: float | None = Field(default=None, gt=0)
+    """After this many seconds, loading aside, give the best answer so far."""
+    token_budget: int | None = Field(default=None, ge=1)
+    """After this many sampled tokens, give the best answer so far."""
 
     strategy: StrategyName = "throw"
-    """THROW, or a baseline that runs all n solutions to their end."""
+    """THROW, or one of the baselines."""
     n: int | None = Field(default=None, ge=1, le=128)
     """How many branches the search starts with."""
     selection: SelectionName | None = None
@@ -77,10 +133,36 @@ class Options(BaseModel):
     branch_factor: int | None = Field(default=None, ge=1, le=16)
     """b: how many ways each branch kept for a hard question is forked."""
 
-    @field_validator("model", "prm", mode="before")
+    @field_validator("preset", "model", "prm", mode="before")
     @classmethod
     def _accept_paths(cls, value: Any) -> Any:
         return str(value) if isinstance(value, Path) else value
+
+    @field_validator("prm", mode="before")
+    @classmethod
+    def _identify_function(cls, value: Any) -> Any:
+        return PrmFunction(value) if callable(value) else value
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _accept_one_stop(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    @field_validator("vllm_args", mode="before")
+    @classmethod
+    def _accept_json(cls, value: Any) -> Any:
+        return json.loads(value) if isinstance(value, str) else value
+
+    @field_validator("base_url", "prm_base_url")
+    @classmethod
+    def _refuse_bad_urls(cls, url: str | None) -> str | None:
+        parts = urlsplit("http://unset" if url is None else url)
+        is_http = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        if not is_http or "@" in parts.netloc or parts.query:
+            raise InputError(
+                "A server's URL looks like http://localhost:8000. Pass a key as api_key, not in it."
+            )
+        return url
 
     @model_validator(mode="before")
     @classmethod
@@ -95,7 +177,14 @@ class Options(BaseModel):
 
     @model_validator(mode="after")
     def _refuse_impossible_settings(self) -> Self:
-        self.resolve()
+        # Both defaults allow the same settings, and choosing between them would import torch.
+        n = self._resolve(gpu_bytes=lambda: 0).search.n
+        if self.token_budget and self.token_budget < n:
+            raise InputError(
+                f"token_budget={self.token_budget} is under one token for each of n={n}."
+            )
+        if self.base_url and self.backend == "transformers":
+            raise InputError("base_url runs the policy on a server. Leave backend unset.")
         if self.strategy == "majority" and self.selection not in (None, "majority"):
             raise InputError(
                 f"strategy='majority' scores nothing, so selection={self.selection!r} cannot "
@@ -105,41 +194,74 @@ class Options(BaseModel):
 
     def resolve(self) -> Preset:
         """The preset, with the fields that are set laid over it."""
-        preset = PRESETS[self.preset] if self.preset else preset_for(self.model)
+        return self._resolve(self._prm_gpu_bytes)
+
+    def settings(self) -> dict[str, Any]:
+        """Every setting but the API key, as plain JSON with the preset's values filled in."""
+        values = self.model_dump(include=set(Options.model_fields) - {"prm"})
+        plan = asdict(self.resolve())
+        if isinstance(self.prm, PrmFunction):
+            plan["prm"] = f"{self.prm} {self.prm.identity}"
+        return values | plan.pop("search") | plan
+
+    def overridden(self, **overrides: Any) -> Options:
+        return Options(**{name: getattr(self, name) for name in Options.model_fields} | overrides)
+
+    def _prm_gpu_bytes(self) -> float:
+        from langchain_throw.runtime.devices import choose_device
+        from langchain_throw.runtime.memory import total_gpu_bytes
+
+        return total_gpu_bytes(choose_device(self.prm_device or self.device))
+
+    def _resolve(self, gpu_bytes: Callable[[], float]) -> Preset:
+        prm = str(self.prm) if self.prm else None
+        if self.preset:
+            preset = load_preset(self.preset)
+        else:
+            # A pooling server needs no room here, and runs Qwen's format only.
+            prm = prm or (PAPER.prm if self.prm_base_url else None)
+            preset = preset_for(self.model, prm, gpu_bytes)
         n = self.n or preset.search.n
         row = self.paper_settings
         search = paper_settings(n, row) if row else preset.search.scaled_to(n)
-        if self.strategy != "throw":
+        if self.strategy not in ("throw", "random"):
             by_name: SelectionName = "majority" if self.strategy == "majority" else "highest"
             preset = replace(preset, selection=by_name)
         search = replace(search, **self._overrides(ThrowSettings))
-        return replace(preset, search=search, **self._overrides(Preset))
+        preset = replace(preset, search=search, prm=prm or preset.prm)
+        return replace(preset, **self._overrides(Preset))
 
     def build_strategy(self) -> Strategy:
         plan = self.resolve()
-        if self.strategy == "throw":
-            return Throw(plan.search, _SELECTIONS[plan.selection], self.early_stop)
-        return SampleAndSelect(plan.search.n, _SELECTIONS[plan.selection], self.early_stop)
+        selection = SELECTIONS[plan.selection]
+        if self.strategy in ("throw", "random"):
+            return Throw(plan.search, selection, self.early_stop, self.strategy == "random")
+        baseline = BeamSearch if self.strategy == "beam_search" else SampleAndSelect
+        return baseline(plan.search.n, selection, self.early_stop)
 
     def build_question(self, messages: Sequence[tuple[str, str]]) -> Question:
-        """From (role, text) pairs. The caller's system messages come before our instruction."""
-        plan = self.resolve()
-        turns = [(role, text) for role, text in messages if role != "system"]
-        if not any(text.strip() for text in [t for role, t in turns if role == "user"][-1:]):
+        """From (role, text) pairs."""
+        if not any(text.strip() for text in [t for role, t in messages if role == "user"][-1:]):
             raise InputError("The question is empty. Pass the text of a math problem.")
         try:
             "".join(text for _, text in messages).encode()
         except UnicodeEncodeError as error:
             raise InputError(f"The question is not valid text ({error}). Pass UTF-8.") from None
-        instructions = [text for role, text in messages if role == "system"] + [plan.system_prompt]
-        system = "\n\n".join(filter(None, instructions))
         return Question(
-            messages=(("system", system), *turns) if system else tuple(turns),
+            messages=self.with_instruction(messages),
             temperature=self.temperature,
-            max_tokens=plan.max_tokens,
+            max_tokens=self.resolve().max_tokens,
             seed=secrets.randbits(32) if self.seed is None else self.seed,
+            stop=tuple(self.stop or ()),
         )
+
+    def with_instruction(self, messages: Sequence[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
+        """The caller's system messages join ours, before it."""
+        instructions = [text for role, text in messages if role == "system"]
+        system = "\n\n".join(filter(None, [*instructions, self.resolve().system_prompt]))
+        turns = [(role, text) for role, text in messages if role != "system"]
+        return (("system", system), *turns) if system else tuple(turns)
 
     def _overrides(self, settings: type[Preset | ThrowSettings]) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name, None) for field in fields(settings)}
-        return {name: value for name, value in values.items() if value is not None}
+        return {name: v for name, v in values.items() if v is not None and name != "prm"}

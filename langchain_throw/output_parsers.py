@@ -35,7 +35,7 @@ def _require(answer: str | None, solution: str) -> str:
     if answer is None:
         raise OutputParserException(
             "The model reached no final answer. Check that the question is a math problem, "
-            "and raise max_tokens if the solution was cut off.",
+            "and raise max_tokens, timeout or token_budget if the solution was cut off.",
             llm_output=solution,
         )
     return answer

@@ -2,12 +2,38 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Literal
+import json
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
 
-from langchain_throw.search.settings import ThrowSettings
+from pydantic import TypeAdapter
+
+from langchain_throw.errors import InputError, first_line
+from langchain_throw.search.settings import ThrowSettings, paper_settings
 
 SelectionName = Literal["highest", "vote", "majority"]
+PrmFormatName = Literal["qwen", "skywork", "rlhflow", "shepherd", "trl"]
+ScoreSteps = Callable[[str, list[str]], Sequence[float]]
+"""A user's own PRM: from a question and a solution's steps, a score in [0, 1] for each step."""
+
+BOXED_PROMPT = r"Please reason step by step, and put your final answer within \boxed{}."
+FORMAT = "langchain-throw-preset"
+FORMAT_VERSION = 1
+# The paper's pair takes 17 GB in 16 bits. A card sold as 24 GB holds it, and one of 20 GB barely.
+_PAPER_GPU_BYTES = 22e9
+
+
+@dataclass(frozen=True)
+class PrmFunction:
+    function: ScoreSteps
+    # Two closures can share a name, so only this keeps their cached replies apart.
+    identity: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def __str__(self) -> str:
+        return getattr(self.function, "__name__", type(self.function).__name__)
 
 
 @dataclass(frozen=True)
@@ -18,6 +44,10 @@ class Preset:
     max_tokens: int
     selection: SelectionName
     search: ThrowSettings
+
+    def save(self, path: Path, tuning: dict[str, Any]) -> None:
+        header = {"format": FORMAT, "format_version": FORMAT_VERSION}
+        path.write_text(json.dumps(header | {"preset": asdict(self), "tuning": tuning}, indent=2))
 
 
 SMOL = Preset(
@@ -38,18 +68,57 @@ SMOL = Preset(
         branch_factor=1,
     ),
 )
+PAPER = Preset(
+    model="Qwen/Qwen2.5-1.5B-Instruct",
+    prm="Qwen/Qwen2.5-Math-PRM-7B",
+    system_prompt=BOXED_PROMPT,
+    max_tokens=2048,
+    selection="highest",
+    search=paper_settings(8),
+)
+# Not tuned, so the PRM is trusted with little: it drops the worst few branches and breaks ties.
+# Were its scores noise, this would still be a majority vote of four to six.
+QWEN_SMALL = replace(
+    PAPER,
+    prm="Skywork/Skywork-o1-Open-PRM-Qwen-2.5-1.5B",
+    selection="majority",
+    search=replace(PAPER.search, hard_threshold=0.5, k_easy=4, k_hard=6, branch_factor=1),
+)
+_UNKNOWN_MODEL = replace(
+    SMOL,
+    prm="confidence",
+    system_prompt=BOXED_PROMPT,
+    max_tokens=2048,
+    search=replace(SMOL.search, stage1_tokens=ThrowSettings.stage1_tokens),
+)
 
-PRESETS = {"smol": SMOL}
+PRESETS = {"paper": PAPER, "qwen-small": QWEN_SMALL, "smol": SMOL}
 
 
-def preset_for(model: str | None) -> Preset:
-    """The preset that holds `model`, or else cautious settings that assume a weak PRM."""
-    if model in (None, SMOL.model):
+def load_preset(name: str) -> Preset:
+    """By name, or from a file written by `throw tune`."""
+    if name in PRESETS:
+        return PRESETS[name]
+    try:
+        stored = json.loads(Path(name).expanduser().read_bytes())
+        if stored["format"] != FORMAT:
+            raise ValueError("it is some other JSON file")
+        if (version := stored["format_version"]) != FORMAT_VERSION:
+            raise ValueError(f"it has format version {version}; upgrade langchain-throw")
+        return TypeAdapter(Preset).validate_python(stored["preset"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"preset={name!r} is none of {', '.join(map(repr, PRESETS))}, nor a file written by "
+            f"`throw tune` ({first_line(error)})."
+        ) from error
+
+
+def preset_for(model: str | None, prm: str | None, gpu_bytes: Callable[[], float]) -> Preset:
+    """The preset that suits what is named, or else cautious settings that assume a weak PRM."""
+    if prm == PAPER.prm:
+        return PAPER
+    if model == SMOL.model or (model is None and prm == SMOL.prm):
         return SMOL
-    return replace(
-        SMOL,
-        prm="confidence",
-        system_prompt=r"Please reason step by step, and put your final answer within \boxed{}.",
-        max_tokens=2048,
-        search=replace(SMOL.search, stage1_tokens=ThrowSettings.stage1_tokens),
-    )
+    if model in (None, PAPER.model):
+        return PAPER if prm is None and gpu_bytes() >= _PAPER_GPU_BYTES else QWEN_SMALL
+    return _UNKNOWN_MODEL

@@ -4,6 +4,8 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
+from langchain_throw.engine import Engine
+from langchain_throw.options import Options
 from langchain_throw.runtime.cache import KVTree
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -11,6 +13,12 @@ _TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{{ '<|im_start|>assistant\n' }}"
 )
+
+
+def engine_on(model, device="cpu", dtype="float32", **fields):
+    return Engine(
+        Options(model=model, device=device, dtype=dtype, backend="transformers", **fields)
+    )
 
 
 def save_tiny_checkpoint(folder, architecture="llama", seed=0, shard_size="1GB", **overrides):
@@ -77,4 +85,7 @@ def logits_through_forks_and_prunes(model, name):
     feed((left, [66]), (right, [67, 68]), (a, [69]))
     assert tree.size == len(prompt) + 3 + 3 + 3
     feed((right, [70]), (other, [71]), (left, [70]))
+    twin, size = start(tree, left), tree.size
+    feed((left, list(range(80, 120))), (twin, [*range(80, 90), *range(130, 160)]), (a, [9] * 20))
+    assert tree.size == size + 40 + 30 + 20
     return torch.cat(ours), torch.cat(theirs)

@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import settings
 
+from langchain_throw import ThrowReasoner
 from langchain_throw.cli.main import main
 from tests.checkpoints import save_tiny_checkpoint
 
@@ -12,6 +13,11 @@ settings.load_profile("seeded")
 def tiny(tmp_path_factory):
     """The folder of a tiny Llama with random weights."""
     return save_tiny_checkpoint(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture
+def reasoner(tiny):
+    return ThrowReasoner(model=tiny, n=3, max_tokens=8, seed=1, dtype="float32")
 
 
 @pytest.fixture

@@ -2,7 +2,8 @@
 
 import random
 
-from langchain_throw.scheduling.driver import run_searches
+from langchain_throw.scheduling.driver import inline, run_searches
+from langchain_throw.scheduling.jobs import Job
 from langchain_throw.search.protocols import Question, Scorer, StepScore, Token
 
 QUESTION = Question((("user", "?"),), temperature=0.7, max_tokens=2048, seed=0)
@@ -34,10 +35,9 @@ class ScriptedPolicy:
         self.widest_round = 0
         self._jitter = None if jitter is None else random.Random(jitter)
 
-    def start(self, question, branches):
+    def start(self, question, branches, feature_layers, deadline):
         for branch in branches:
             self.open[branch] = [0, iter(self.scripts[branch.path])]
-        return 1
 
     def advance(self, limits):
         self.widest_round = max(self.widest_round, len(limits))
@@ -49,7 +49,7 @@ class ScriptedPolicy:
                     yield branch, token
 
     def fork(self, parent, child):
-        self.open[child] = [self.open[parent][0], iter(self.scripts[child.path])]
+        self.open[child] = [parent.length, iter(self.scripts[child.path])]
 
     def release(self, branch):
         del self.open[branch]
@@ -58,20 +58,22 @@ class ScriptedPolicy:
 class ScriptedScorer(Scorer):
     separator = "\n"
 
+    def __init__(self, cost="free"):
+        self.cost = cost
+
     def score(self, steps):
         return [StepScore(tokens[-1].features, len(tokens)) for _, tokens in steps]
 
 
-def play(strategy, scripts, jitter=None):
+def play(strategy, scripts, jitter=None, cost="free", **limits):
     """Run one search; return its result and its events. A list scripts the first branches."""
     if isinstance(scripts, list):
         scripts = {(index,): tokens for index, tokens in enumerate(scripts)}
     policy = ScriptedPolicy(scripts, jitter)
-    searches, events = zip(
-        *run_searches([(QUESTION, strategy)], policy, ScriptedScorer()), strict=True
-    )
+    job = Job(QUESTION, strategy, policy, ScriptedScorer(cost), **limits)
+    *events, result = (report for _, report in run_searches([job], inline))
     assert not policy.open
-    return searches[-1].result, events
+    return result, events
 
 
 def of_kind(kind, events):

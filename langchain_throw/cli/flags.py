@@ -5,13 +5,42 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from pydantic import TypeAdapter, ValidationError
 
+from langchain_throw.errors import InputError
 from langchain_throw.options import Options
 
 _Command = Callable[..., None]
+
+# A key on a command line shows in the list of processes, so it comes from the environment alone.
+ALL = [name for name in Options.model_fields if name != "api_key"]
+_AS_TEXT = ("prm", "vllm_args", "prm_separator")
+
+ProblemFile = Annotated[
+    Path,
+    typer.Argument(help="A JSONL, JSON or CSV file; or math500, amc23, aime24 or gsm8k."),
+]
+Limit = Annotated[int | None, typer.Option(min=1, help="Use the first problems only.")]
+
+
+def several(description: str) -> Any:
+    return typer.Option(help=description, metavar="A,B,...", rich_help_panel="Lists")
+
+
+def values_of(name: str, texts: list[str] | None) -> list[Any]:
+    """The values of a flag that may be repeated or hold commas, checked as that field is."""
+    field = Options.model_fields[name]
+    adapter: TypeAdapter[Any] = TypeAdapter(field.rebuild_annotation())
+    parts = [part.strip() for text in texts or () for part in text.split(",")]
+    try:
+        return list(dict.fromkeys(map(adapter.validate_python, parts)))
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        raise InputError(f"{error['input']!r} is no value for {name}: {error['msg']}.") from None
 
 
 def with_options(names: Iterable[str]) -> Callable[[_Command], _Command]:
@@ -21,7 +50,10 @@ def with_options(names: Iterable[str]) -> Callable[[_Command], _Command]:
     def decorate(command: _Command) -> _Command:
         @wraps(command)
         def run(**values: Any) -> None:
-            options = Options(**{name: values.pop(name) for name in flags})
+            settings = {name: values.pop(name) for name in flags}
+            if separator := settings.get("prm_separator"):  # A shell passes \n as two characters.
+                settings["prm_separator"] = separator.replace("\\n", "\n")
+            options = Options(**settings)
             command(options=options, **values)
 
         own = inspect.signature(command, eval_str=True).parameters
@@ -40,5 +72,5 @@ def _flag(name: str) -> inspect.Parameter:
         name,
         inspect.Parameter.KEYWORD_ONLY,
         default=field.default,
-        annotation=Annotated[field.annotation, option],
+        annotation=Annotated[str | None if name in _AS_TEXT else field.annotation, option],
     )

@@ -1,1 +1,1 @@
-"""Problem files, and fitting a PRM head on them."""
+"""Measure and tune: problem files, runs, replay, reports, and fitting and checking PRMs."""

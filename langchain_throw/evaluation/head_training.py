@@ -37,11 +37,14 @@ class Report:
 
 
 class HeadTraining:
-    def __init__(
-        self, engine: Engine, options: Options, problems: Sequence[Problem], out: Path
-    ) -> None:
+    def __init__(self, options: Options, problems: Sequence[Problem], out: Path) -> None:
         # Without a fixed seed, a second run would not find the first one's samples.
-        options = options.model_copy(update={"seed": options.seed or 0})
+        # Only the tree-cache runtime hands over hidden states.
+        plan = options.resolve()
+        options = options.overridden(
+            seed=options.seed or 0, backend="transformers", strategy="majority", n=plan.search.n
+        )
+        engine = Engine(options)
         self.questions = {
             options.build_question([("user", problem.text)]): problem.answer for problem in problems
         }
@@ -57,9 +60,7 @@ class HeadTraining:
         depth = engine.checkpoint.config.num_hidden_layers
         layers = (round(depth * _LAYER_DEPTH),)
         self._engine, self._out = engine, out
-        self._store = SampleStore(
-            folder, engine.model.fingerprint, layers, options.resolve().search.n
-        )
+        self._store = SampleStore(folder, engine.model.fingerprint, layers, plan.search.n)
 
     def sample(self) -> Iterator[int]:
         """Sample what is not stored yet; yield how many questions are, as that grows."""

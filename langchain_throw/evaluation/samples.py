@@ -6,7 +6,7 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import torch
@@ -16,14 +16,13 @@ from safetensors.torch import save
 from langchain_throw.engine import Engine
 from langchain_throw.rewards.head import SEPARATOR, step_features
 from langchain_throw.scheduling.driver import run_searches
+from langchain_throw.scheduling.jobs import Result
 from langchain_throw.search.branches import Branch
-from langchain_throw.search.protocols import Question, Scorer, StepScore, Token
+from langchain_throw.search.protocols import NewSteps, Question, Scorer, StepScore
 from langchain_throw.search.selection import Vote
 from langchain_throw.search.strategies import SampleAndSelect
 
 FORMAT_VERSION = 1
-# Enough rows to keep a CPU's arithmetic busy; more only adds KV memory.
-_BATCH_BRANCHES = 32
 
 
 @dataclass(frozen=True)
@@ -75,39 +74,32 @@ class SampleStore:
 class _FeatureRecorder(Scorer):
     separator = SEPARATOR
 
-    def __init__(self) -> None:
-        self._branches: dict[Question, Sequence[Branch]] = {}
-        self._steps: dict[Branch, list[tuple[int, torch.Tensor]]] = defaultdict(list)
+    def __init__(self, layers: tuple[int, ...]) -> None:
+        self._layers = layers
+        self._features: dict[Branch, list[torch.Tensor]] = defaultdict(list)
 
-    def start(self, question: Question, branches: Sequence[Branch]) -> None:
-        self._branches[question] = branches
+    @property
+    def feature_layers(self) -> tuple[int, ...]:
+        return self._layers
 
-    def score(self, steps: Sequence[tuple[Branch, Sequence[Token]]]) -> list[StepScore]:
+    def score(self, steps: NewSteps) -> list[StepScore]:
         for branch, tokens in steps:
-            self._steps[branch].append((len(tokens), step_features(tokens)))
+            self._features[branch].append(step_features(tokens))
         return [StepScore(1.0)] * len(steps)
 
-    def take(self, question: Question) -> list[Solution]:
-        return [self._solution(branch) for branch in self._branches.pop(question)]
-
-    def _solution(self, branch: Branch) -> Solution:
-        lengths, features = zip(*self._steps.pop(branch), strict=True)
-        steps = [(step.text, length) for step, length in zip(branch.steps, lengths, strict=True)]
-        return Solution(steps, branch.answer, torch.stack(features))
+    def take(self, branch: Branch) -> Solution:
+        steps = [(step.text, step.tokens) for step in branch.steps]
+        return Solution(steps, branch.answer, torch.stack(self._features.pop(branch)))
 
 
 def sample_into(
     store: SampleStore, engine: Engine, questions: Sequence[Question]
 ) -> Iterator[None]:
     """Sample each of the distinct questions, and yield whenever one is safely stored."""
-    recorder = _FeatureRecorder()
+    recorder = _FeatureRecorder(store.layers)
     strategy = SampleAndSelect(store.n, Vote(weighted=False), early_stop=False)
-    for search, _ in run_searches(
-        ((question, strategy) for question in questions),
-        engine.policy(store.layers),
-        recorder,
-        min_branches=_BATCH_BRANCHES,
-    ):
-        if search.result:
-            store.write(search.question, recorder.take(search.question))
+    jobs = (replace(engine.job(each), strategy=strategy, scorer=recorder) for each in questions)
+    for job, report in run_searches(jobs):
+        if isinstance(report, Result):
+            store.write(job.question, [recorder.take(branch) for branch in report.branches])
             yield

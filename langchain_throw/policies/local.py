@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from copy import copy
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
-from tokenizers.decoders import DecodeStream
+import torch
 
 from langchain_throw.errors import ThrowError
+from langchain_throw.policies.continuations import Continuation
 from langchain_throw.policies.prompts import PromptEncoder
-from langchain_throw.runtime.cache import CachedSequence, KVTree
-from langchain_throw.runtime.checkpoints import Checkpoint
-from langchain_throw.runtime.features import token_features
-from langchain_throw.runtime.model import TreeModel
-from langchain_throw.runtime.sampling import random_key, sample_tokens
+from langchain_throw.runtime.cache import CachedSequence, KVTree, all_or_nothing
+from langchain_throw.runtime.features import TokenFeatures, token_features
+from langchain_throw.runtime.model import States, TreeModel
+from langchain_throw.runtime.sampling import sample_tokens
 from langchain_throw.search.branches import Branch
 from langchain_throw.search.protocols import Question, Token
 
@@ -22,91 +21,88 @@ from langchain_throw.search.protocols import Question, Token
 _PREFILL_TOKENS = 256
 
 
-@dataclass
-class _Continuation:
-    sequence: CachedSequence
-    unread: list[int]
-    """Tokens that are not in the cache yet: the prompt, and then the last one sampled."""
-    decoder: DecodeStream
-    temperature: float
-    max_tokens: int
-    question_key: int
-    length: int = 0
-
-
 class LocalPolicy:
-    def __init__(
+    def __init__(self, prompts: PromptEncoder, model: TreeModel) -> None:
+        self.prompts, self._model = prompts, model
+        self._open: dict[Branch, Continuation] = {}
+        self._sequences: dict[Branch, CachedSequence] = {}
+
+    def start(
         self,
-        checkpoint: Checkpoint,
-        prompts: PromptEncoder,
-        model: TreeModel,
-        feature_layers: Sequence[int] = (),
+        question: Question,
+        branches: Sequence[Branch],
+        feature_layers: tuple[int, ...] | None,
+        deadline: float,
     ) -> None:
-        self._checkpoint, self._prompts, self._model = checkpoint, prompts, model
-        self._feature_layers = feature_layers
-        self._open: dict[Branch, _Continuation] = {}
-
-    def start(self, question: Question, branches: Sequence[Branch]) -> int:
-        prompt = self._prompts.encode(question)
-        tree = KVTree()
+        empty, tree = Continuation.begin(question, self.prompts, feature_layers), KVTree()
         for branch in branches:
-            self._open[branch] = _Continuation(
-                sequence=tree.add_sequence(),
-                unread=prompt,
-                decoder=DecodeStream(skip_special_tokens=True),
-                temperature=question.temperature,
-                max_tokens=min(question.max_tokens, self._prompts.context - len(prompt)),
-                question_key=random_key(question.seed, tuple(prompt)),
-            )
-        return len(prompt)
+            self._open[branch], self._sequences[branch] = empty.fork(0), tree.add_sequence()
 
-    def advance(self, limits: Mapping[Branch, float]) -> Iterator[tuple[Branch, Token]]:
-        running = {branch: self._open[branch] for branch in limits}
-        states = self._model.forward(
-            [(each.sequence, each.unread[:_PREFILL_TOKENS]) for each in running.values()]
-        )
-        for each in running.values():
-            each.unread = each.unread[_PREFILL_TOKENS:]
-        last_rows = {
-            branch: rows[-1]
-            for branch, rows in zip(running, states.rows, strict=True)
-            if not running[branch].unread
-        }
-        if not last_rows:
-            return
-        ready, rows = {branch: running[branch] for branch in last_rows}, list(last_rows.values())
-
-        logits = self._model.logits(states.final[rows])
-        if not logits.sum().isfinite():
-            raise ThrowError(
-                f"{self._checkpoint.name!r} gave logits that are not numbers in "
-                f"{self._model.dtype}. Try dtype='float32', or download the model again."
+    def advance(self, limits: Mapping[Branch, float]) -> list[tuple[Branch, Token]]:
+        unread = {branch: self._unread(branch) for branch in limits}
+        feeds = [(self._sequences[b], tokens[:_PREFILL_TOKENS]) for b, tokens in unread.items()]
+        layers = {layer for b in limits for layer in self._open[b].feature_layers or ()}
+        with all_or_nothing(sequence for sequence, _ in feeds):
+            states = self._model.forward(feeds, layers)
+            ready = {
+                branch: rows[-1]
+                for branch, rows in zip(unread, states.rows, strict=True)
+                if len(unread[branch]) <= _PREFILL_TOKENS
+            }
+            if not ready:
+                return []
+            logits = self._logits(states.final[list(ready.values())])
+            tokens = sample_tokens(
+                logits,
+                [self._open[branch].question.temperature for branch in ready],
+                [self._open[branch].key(branch) for branch in ready],
             )
-        tokens = sample_tokens(
-            logits,
-            [each.temperature for each in ready.values()],
-            [random_key(each.question_key, b.path, each.length) for b, each in ready.items()],
-        )
-        layer_states = [states.layers[layer][rows] for layer in self._feature_layers]
-        all_features = token_features(logits, tokens, layer_states)
-        for branch, token, features in zip(ready, tokens.tolist(), all_features, strict=True):
-            yield branch, replace(self._append(ready[branch], token), features=features)
+            features = self._features(ready, states, logits, tokens)
+        return [
+            (branch, self._open[branch].append(token, features.get(index)))
+            for index, (branch, token) in enumerate(zip(ready, tokens.tolist(), strict=True))
+        ]
 
     def fork(self, parent: Branch, child: Branch) -> None:
-        source = self._open[parent]
-        sequence = source.sequence.tree.add_sequence(source.sequence)
-        self._open[child] = replace(source, sequence=sequence, decoder=copy(source.decoder))
+        continuation = self._open[child] = self._open[parent].fork(parent.length)
+        tree = self._sequences[parent].tree
+        sequence = self._sequences[child] = tree.add_sequence(self._sequences[parent])
+        tree.truncate(sequence, len(continuation.prompt) + parent.length - 1)
 
     def release(self, branch: Branch) -> None:
-        sequence = self._open.pop(branch).sequence
+        del self._open[branch]
+        sequence = self._sequences.pop(branch)
         sequence.tree.remove_sequence(sequence)
 
-    def _append(self, continuation: _Continuation, token: int) -> Token:
-        continuation.unread = [token]
-        continuation.length += 1
-        if token in self._checkpoint.end_tokens:
-            return Token("", "stop")
-        text = continuation.decoder.step(self._checkpoint.tokenizer.backend_tokenizer, token)
-        return Token(
-            text or "", "length" if continuation.length == continuation.max_tokens else None
-        )
+    def _unread(self, branch: Branch) -> list[int]:
+        """What is not in the cache yet: the prompt, and later the last token sampled."""
+        continuation = self._open[branch]
+        return continuation.ids[-1:] or continuation.prompt[len(self._sequences[branch].slots) :]
+
+    def _logits(self, final_states: torch.Tensor) -> torch.Tensor:
+        logits = self._model.logits(final_states)
+        if not logits.sum().isfinite():
+            raise ThrowError(
+                f"{self.prompts.checkpoint.name!r} gave logits that are not numbers in "
+                f"{self._model.dtype}. Try dtype='float32', or download the model again."
+            )
+        return logits
+
+    def _features(
+        self,
+        ready: Mapping[Branch, int],
+        states: States,
+        logits: torch.Tensor,
+        tokens: torch.Tensor,
+    ) -> dict[int, TokenFeatures]:
+        """By index into `ready`. Batch-mates may have other scorers, which read other layers."""
+        groups, rows = defaultdict(list), list(ready.values())
+        for index, branch in enumerate(ready):
+            if (layers := self._open[branch].feature_layers) is not None:
+                groups[layers].append(index)
+        features: dict[int, TokenFeatures] = {}
+        for layers, group in groups.items():
+            layer_states = [states.layers[layer][[rows[i] for i in group]] for layer in layers]
+            computed = token_features(logits[group], tokens[group], layer_states)
+            features.update(zip(group, computed, strict=True))
+        return features

@@ -2,51 +2,54 @@
 
 from __future__ import annotations
 
-import re
-import uuid
+from collections.abc import Sequence
 
-from langchain_throw.errors import ModelLoadError, QuestionTooLongError
+from jinja2 import TemplateError
+
+from langchain_throw.errors import InputError, ModelLoadError, QuestionTooLongError
 from langchain_throw.runtime.checkpoints import Checkpoint
+from langchain_throw.runtime.text import TextEncoder
 from langchain_throw.search.protocols import Question
 
 _MIN_SOLUTION_TOKENS = 128
 
 
 class PromptEncoder:
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._tokenizer = checkpoint.tokenizer
-        if not self._tokenizer.chat_template:
+    def __init__(self, checkpoint: Checkpoint, context: int | None = None) -> None:
+        if not checkpoint.tokenizer.chat_template:
             raise ModelLoadError(
                 f"{checkpoint.name!r} has no chat template. Name its instruction-tuned version."
             )
-        self.context: int = checkpoint.config.max_position_embeddings
-        self._name = checkpoint.name
-        self._longest_token = max(map(len, self._tokenizer.get_vocab()))
-        control_tokens = "|".join(map(re.escape, self._tokenizer.get_added_vocab())) or "(?!)"
-        self._control_start = re.compile(f"(?=(?:{control_tokens}))(.)", re.DOTALL)
+        self.checkpoint = checkpoint
+        self.context = context or checkpoint.context
+        self._text = TextEncoder(checkpoint.tokenizer)
 
     def encode(self, question: Question) -> list[int]:
+        """Refuses a question that leaves no room for a solution."""
         room = self.context - min(question.max_tokens, _MIN_SOLUTION_TOKENS)
         characters = sum(len(text) for _, text in question.messages)
-        if characters > room * self._longest_token:
+        if characters > room * self.checkpoint.longest_token:
             raise self._too_long(f"{characters:,} characters", room)
-        # Cutting a control token's text after its first character keeps it from being one.
-        cut = uuid.uuid4().hex
-        messages = [
-            {"role": role, "content": self._control_start.sub(rf"\g<1>{cut}", text)}
-            for role, text in question.messages
-        ]
-        prompt = self._tokenizer.apply_chat_template(
-            messages, add_generation_prompt=True, tokenize=False
-        )
-        pieces = self._tokenizer(prompt.split(cut), add_special_tokens=False, verbose=False)
-        ids = [token for piece in pieces["input_ids"] for token in piece]
-        if len(ids) > room:
+        if len(ids := self.encode_messages(question.messages)) > room:
             raise self._too_long(f"{len(ids):,} tokens", room)
         return ids
 
+    def encode_messages(self, messages: Sequence[tuple[str, str]]) -> list[int]:
+        turns = [{"role": role, "content": self._text.escape(text)} for role, text in messages]
+        try:
+            prompt = self.checkpoint.tokenizer.apply_chat_template(
+                turns, add_generation_prompt=True, tokenize=False
+            )
+        except TemplateError as error:
+            raise InputError(
+                f"The chat template of {self.checkpoint.name!r} refuses these messages ({error}). "
+                "Alternate user and assistant turns; system_prompt='' sends no system turn."
+            ) from error
+        return self._text.encode(prompt, is_start=True)
+
     def _too_long(self, size: str, room: int) -> QuestionTooLongError:
         return QuestionTooLongError(
-            f"The question is too long: {size}, where the context of {self._name!r} has room for "
-            f"{room:,} tokens before the solution. Shorten it, or use a longer-context model."
+            f"The question is too long: {size}, where the context of {self.checkpoint.name!r} has "
+            f"room for {room:,} tokens before the solution. Shorten it, or use a longer-context "
+            "model."
         )

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from langchain_throw.search.branches import Branch
-from langchain_throw.search.protocols import Scorer, StepScore, Token
+from langchain_throw.search.protocols import NewSteps, Scorer, StepScore, Token
 
 # The summed entropy at which a score falls to 1/e. Set on SmolLM2's solutions to GSM8K train.
 _ENTROPY_SCALE = 150.0
@@ -26,8 +25,9 @@ class ConfidenceScorer(Scorer):
     """The less sure the policy was of a step's tokens, the lower the step scores."""
 
     separator = "\n"
+    feature_layers = ()
 
-    def score(self, steps: Sequence[tuple[Branch, Sequence[Token]]]) -> list[StepScore]:
+    def score(self, steps: NewSteps) -> list[StepScore]:
         doubts = (
             total_entropy(tokens) / _ENTROPY_SCALE
             + total_entropy(digit_tokens(tokens)) / _DIGIT_ENTROPY_SCALE
@@ -41,5 +41,5 @@ class EqualScorer(Scorer):
 
     separator = "\n"
 
-    def score(self, steps: Sequence[tuple[Branch, Sequence[Token]]]) -> list[StepScore]:
+    def score(self, steps: NewSteps) -> list[StepScore]:
         return [StepScore(1.0)] * len(steps)

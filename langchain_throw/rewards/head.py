@@ -14,8 +14,7 @@ from torch.nn.functional import rms_norm
 
 from langchain_throw.errors import ModelLoadError
 from langchain_throw.rewards.confidence import digit_tokens, total_entropy
-from langchain_throw.search.branches import Branch
-from langchain_throw.search.protocols import Scorer, StepScore, Token
+from langchain_throw.search.protocols import NewSteps, Scorer, StepScore, Token
 
 FORMAT = "langchain-throw-head"
 FORMAT_VERSION = 1
@@ -24,6 +23,11 @@ STATISTICS = 11
 """How many of a step's features, at the end, are not hidden states."""
 
 _SHIPPED = {"smol-head": Path(__file__).with_name("smol-head.safetensors")}
+
+
+def is_head(name: str) -> bool:
+    """Whether a PRM's name is that of a head, and not of a checkpoint."""
+    return name in _SHIPPED or name.endswith(".safetensors") or Path(name).expanduser().is_file()
 
 
 def step_features(tokens: Sequence[Token]) -> torch.Tensor:
@@ -54,7 +58,11 @@ class Head(Scorer):
 
     separator = SEPARATOR
 
-    def score(self, steps: Sequence[tuple[Branch, Sequence[Token]]]) -> list[StepScore]:
+    @property
+    def feature_layers(self) -> tuple[int, ...]:
+        return self.layers
+
+    def score(self, steps: NewSteps) -> list[StepScore]:
         features = torch.stack([step_features(tokens) for _, tokens in steps])
         return list(map(StepScore, self.step_scores(features).tolist()))
 
@@ -99,6 +107,6 @@ class Head(Scorer):
                 )
         except (OSError, SafetensorError, KeyError, ValueError) as error:
             raise ModelLoadError(
-                f"prm={name!r} is not a PRM head ({error}). Use 'smol-head', 'confidence', or "
-                "a file made by `throw fit-prm`."
+                f"prm={name!r} is not a PRM head ({error}). Use 'smol-head', 'confidence', a "
+                "file made by `throw fit-prm`, or the Hub name or folder of a PRM."
             ) from error

@@ -6,19 +6,27 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoTokenizer
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_MAPPING, AutoConfig, AutoTokenizer
 
-from langchain_throw.errors import ModelLoadError
+from langchain_throw.errors import ModelLoadError, first_line
 
-SUPPORTED_ARCHITECTURES = ("llama", "qwen2", "qwen3")
+Tensors = dict[str, torch.Tensor]
+
+SUPPORTED_ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
 _SMALL_FILES = ["config.json", "generation_config.json", "*token*", "vocab.*", "*.jinja", "*.txt"]
-_WEIGHT_FILES = ["model*.safetensors", "model.safetensors.index.json"]
+# In order of preference. A mapped file would stay resident beside the packed weights and double
+# the peak, and `weights_only` keeps a pickle from running code.
+_WEIGHT_READERS = {
+    "model.safetensors": partial(load_file, backend="pread"),
+    "pytorch_model.bin": partial(torch.load, map_location="cpu", weights_only=True),
+}
 
 
 class Checkpoint:
@@ -26,47 +34,101 @@ class Checkpoint:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        folder = self._fetch(_SMALL_FILES)
+        self._folder = self._fetch(_SMALL_FILES)
         with self._reading():
-            settings = json.loads((folder / "config.json").read_bytes())
-            if (architecture := settings.get("model_type")) not in SUPPORTED_ARCHITECTURES:
-                raise self._unsupported(f"the architecture {architecture!r}")
-            self.config: Any = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-            if feature := _unsupported_feature(self.config):
-                raise self._unsupported(feature)
-            self.tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-            generation = folder / "generation_config.json"
-            if generation.exists():
-                settings |= json.loads(generation.read_bytes())
+            self._settings = json.loads((self._folder / "config.json").read_bytes())
+            self.architectures: list[str] = self._settings.get("architectures") or []
+
+    @cached_property
+    def config(self) -> Any:
+        with self._reading():
+            config = AutoConfig.from_pretrained(self._folder, trust_remote_code=False)
+            return config.get_text_config()
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        with self._reading():
+            tokenizer: Any = AutoTokenizer.from_pretrained(self._folder, trust_remote_code=False)
+            # A fine-tune may have saved the limits that it was trained with.
+            tokenizer.backend_tokenizer.no_truncation()
+            tokenizer.backend_tokenizer.no_padding()
+            return tokenizer
+
+    @cached_property
+    def longest_token(self) -> int:
+        """In characters. It lets a huge text be refused without encoding it."""
+        return max(map(len, self.tokenizer.get_vocab()))
+
+    @cached_property
+    def end_tokens(self) -> set[int]:
+        settings, generation = self._settings, self._folder / "generation_config.json"
+        if generation.exists():
+            with self._reading():
+                settings = settings | json.loads(generation.read_bytes())
         ends = settings.get("eos_token_id")
-        self.end_tokens = {self.tokenizer.eos_token_id, *(ends if type(ends) is list else [ends])}
+        return {self.tokenizer.eos_token_id, *(ends if type(ends) is list else [ends])} - {None}
+
+    @property
+    def context(self) -> int:
+        # Within its window, Mistral's sliding attention is full attention.
+        window = self.config.sliding_window if self.config.model_type == "mistral" else None
+        return min(filter(None, [self.config.max_position_embeddings, window]))
+
+    def check_backbone(self) -> None:
+        """Refuse what the tree-cache runtime cannot run."""
+        if (architecture := self._settings.get("model_type")) not in SUPPORTED_ARCHITECTURES:
+            raise self._unsupported(f"the architecture {architecture!r}")
+        if feature := _unsupported_feature(self.config):
+            raise self._unsupported(feature)
+
+    def check_language_model(self) -> None:
+        self.check_backbone()
+        if others := [name for name in self.architectures if not name.endswith("ForCausalLM")]:
+            raise self._unsupported(f"the architecture {others[0]!r}")
 
     def load_model(self) -> Any:
-        folder = self._fetch(_WEIGHT_FILES)
+        self.check_language_model()
+        return self._build(MODEL_FOR_CAUSAL_LM_MAPPING, self.load_tensors())
+
+    def build_backbone(self, tensors: Tensors) -> Any:
+        """The model without a head. It takes the tensors over, and leaves `tensors` empty."""
+        backbone = {
+            name.removeprefix("model."): tensor
+            for name, tensor in tensors.items()
+            if name.startswith("model.")
+        }
+        tensors.clear()
+        return self._build(MODEL_MAPPING, backbone)
+
+    def load_tensors(self) -> Tensors:
+        for file, read in _WEIGHT_READERS.items():
+            folder = self._fetch([file.replace(".", "*."), f"{file}.index.json"])
+            with self._reading():
+                shards = {file}
+                if (index := folder / f"{file}.index.json").exists():
+                    shards = set(json.loads(index.read_bytes())["weight_map"].values())
+                elif not (folder / file).exists():
+                    continue
+                return {name: t for shard in shards for name, t in read(folder / shard).items()}
+        raise ModelLoadError(
+            f"{self.name!r} holds no weights. It needs {' or '.join(_WEIGHT_READERS)}, whole or "
+            "in shards. If a download was interrupted, run again with a connection."
+        )
+
+    def _build(self, classes: Any, tensors: Tensors) -> Any:
         with self._reading():
-            index = folder / "model.safetensors.index.json"
-            shards = {"model.safetensors"}
-            if index.exists():
-                shards = set(json.loads(index.read_bytes())["weight_map"].values())
-            # A mapped file would stay resident beside the packed weights, and double the peak.
-            weights = {
-                name: tensor
-                for shard in shards
-                for name, tensor in load_file(folder / shard, backend="pread").items()
-            }
-            model_class: Any = MODEL_FOR_CAUSAL_LM_MAPPING[type(self.config)]
-            model, report = model_class.from_pretrained(
+            model, report = classes[type(self.config)].from_pretrained(
                 None,
                 config=self.config,
-                state_dict=weights,
-                dtype=max(weights.values(), key=torch.numel).dtype,
+                state_dict=tensors,
+                dtype=max(tensors.values(), key=torch.numel).dtype,
                 output_loading_info=True,
             )
-        weights.clear()
+        tensors.clear()
         if missing := sorted(report["missing_keys"]):
             raise ModelLoadError(
-                f"{self.name!r} lacks {len(missing)} tensors of a language model, such as "
-                f"{missing[0]!r}. Name a complete, instruction-tuned checkpoint."
+                f"{self.name!r} lacks {len(missing)} of its model's tensors, such as "
+                f"{missing[0]!r}. Name a complete checkpoint."
             )
         return model
 
@@ -78,7 +140,7 @@ class Checkpoint:
         except Exception as error:  # the Hub's client raises its HTTP library's errors too
             raise ModelLoadError(
                 f"{self.name!r} is not a folder, and cannot be downloaded from the Hugging Face "
-                f"Hub ({_first_line(error)}). Check the name and the connection, set HF_TOKEN "
+                f"Hub ({first_line(error)}). Check the name and the connection, set HF_TOKEN "
                 "for a gated model, or name a folder that holds the checkpoint."
             ) from error
 
@@ -90,8 +152,8 @@ class Checkpoint:
             raise
         except Exception as error:  # tokenizers and safetensors raise bare Exceptions
             raise ModelLoadError(
-                f"{self.name!r} cannot be read ({_first_line(error)}). It must hold config.json, "
-                "a tokenizer and safetensors weights. If a file is damaged, download it again."
+                f"{self.name!r} cannot be read ({first_line(error)}). It must hold config.json, "
+                "a tokenizer and weights. If a file is damaged, download it again."
             ) from error
 
     def _unsupported(self, feature: str) -> ModelLoadError:
@@ -103,7 +165,7 @@ class Checkpoint:
 
 def fingerprint(model: Any) -> str:
     """Tells checkpoints apart by their weights, whatever their folder or number format."""
-    sample = model.model.layers[-1].mlp.down_proj.weight[:8].detach().bfloat16().float()
+    sample = model.base_model.layers[-1].mlp.down_proj.weight[:8].detach().bfloat16().float()
     return hashlib.sha256(sample.cpu().numpy().tobytes()).hexdigest()[:16]
 
 
@@ -115,9 +177,4 @@ def _unsupported_feature(config: Any) -> str | None:
     # These rescale by the longest sequence in the batch, so batch-mates would change each other.
     if (rope := config.rope_parameters["rope_type"]) in ("dynamic", "longrope"):
         return f"{rope!r} rotary scaling"
-    others = [name for name in config.architectures or () if not name.endswith("ForCausalLM")]
-    return f"the architecture {others[0]!r}" if others else None
-
-
-def _first_line(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).strip()}".splitlines()[0]
+    return None

@@ -17,7 +17,7 @@ def choose_device(name: str | None) -> torch.device:
         return torch.device(available[-1])
     if name not in available and f"{name}:0" not in available:
         raise InputError(f"There is no device {name!r} here. Use one of {sorted(available)}.")
-    return torch.device(name)
+    return torch.device("cuda:0" if name == "cuda" else name)
 
 
 def choose_dtype(name: str | None, device: torch.device) -> str:

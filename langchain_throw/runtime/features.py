@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -15,6 +16,13 @@ class TokenFeatures:
     surprisal: float
     """Minus the token's log-probability, before temperature."""
     entropy: float
+
+    @classmethod
+    def from_logprobs(cls, logprob: float, likeliest: Collection[float]) -> TokenFeatures:
+        """From what vLLM reports. The other tokens count as one, so the entropy is a bit low."""
+        rest = max(1e-12, 1 - sum(map(math.exp, likeliest)))
+        entropy = -sum(math.exp(each) * each for each in [*likeliest, math.log(rest)] if each > -99)
+        return cls(torch.empty(0), -logprob, max(0.0, entropy))
 
 
 def token_features(

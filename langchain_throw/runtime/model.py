@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,16 +18,16 @@ from langchain_throw.runtime.linears import pack_linears
 class States:
     """Hidden states, one row for each token that was computed."""
 
-    rows: list[range]
+    rows: list[list[int]]
     """Each feed's rows, in the order of the feeds."""
     final: torch.Tensor
     layers: dict[int, torch.Tensor]
-    """The state after each layer, numbered from 1 as in transformers' `hidden_states`."""
+    """The state after each layer asked for, numbered from 1 as in transformers' `hidden_states`."""
 
 
 class TreeModel:
     def __init__(self, model: Any, device: torch.device, dtype: str) -> None:
-        """Take over a causal language model; it cannot be called directly afterwards."""
+        """Take over a language model or its backbone; it cannot be called directly afterwards."""
         self.device = device
         self.dtype = dtype
         self.fingerprint = fingerprint(model)
@@ -40,15 +40,15 @@ class TreeModel:
         for parameter in model.parameters():
             parameter.data = parameter.data.to(device, self._state_dtype)
         self._model = model.to(device)
-        for number, layer in enumerate(model.model.layers, start=1):
+        for number, layer in enumerate(model.base_model.layers, start=1):
             layer.register_forward_hook(partial(_keep_state, number), with_kwargs=True)
 
     @torch.inference_mode()
-    def forward(self, feeds: Sequence[Feed]) -> States:
+    def forward(self, feeds: Sequence[Feed], layers: Iterable[int] = ()) -> States:
         """Append each feed's tokens to its sequence."""
-        batch = TreeBatch(feeds, self.device, self._state_dtype)
+        batch = TreeBatch(feeds, layers, self.device, self._state_dtype)
         tokens, positions = torch.tensor([[batch.tokens], [batch.positions]], device=self.device)
-        output = self._model.model(
+        output = self._model.base_model(
             input_ids=tokens, position_ids=positions, use_cache=False, tree_batch=batch
         )
         rows = [batch.rows_of[sequence] for sequence, _ in feeds]
@@ -62,4 +62,5 @@ class TreeModel:
 def _keep_state(
     number: int, module: Any, args: Any, kwargs: dict[str, Any], output: torch.Tensor
 ) -> None:
-    kwargs["tree_batch"].layer_states[number] = output[0]
+    if number in (batch := kwargs["tree_batch"]).kept_layers:
+        batch.layer_states[number] = output[0]

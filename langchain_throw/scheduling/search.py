@@ -1,38 +1,52 @@
-"""One search in progress: carries out its strategy's commands on a policy and a scorer."""
+"""One search in progress: carries out its strategy's commands, and says what it needs for them."""
 
 from __future__ import annotations
 
+import math
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor, Future
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
 
-from langchain_throw.answers import extract_answer, same_answer
-from langchain_throw.errors import ThrowError
+from langchain_throw.errors import OutOfMemoryError, ThrowError
+from langchain_throw.scheduling.ballots import cast_ballots
+from langchain_throw.scheduling.extension import Extension
+from langchain_throw.scheduling.jobs import Job, Report, Result, Usage
 from langchain_throw.scheduling.steps import SampledStep, StepSplitter
-from langchain_throw.search.branches import Branch, Path, Step
+from langchain_throw.search import events
+from langchain_throw.search.branches import Branch, Step
 from langchain_throw.search.commands import Extend, Fork, Stop
-from langchain_throw.search.events import Classified, Difficulty, Event, Selected, StopReason
-from langchain_throw.search.protocols import Policy, Question, Scorer, StepScore, Token
-from langchain_throw.search.strategies import Strategy
+from langchain_throw.search.protocols import UNREAD, NewSteps, StepScore, text_of
 
 
 @dataclass(frozen=True)
-class Result:
-    solution: str
-    answer: str | None
-    confidence: float
-    difficulty: Difficulty | None
-    indicator: float | None
-    stop_reason: StopReason
-    finish_reason: str
-    """Whether the model ended the solution ("stop") or a limit did ("length")."""
-    prompt_tokens: int
-    solution_tokens: int
-    policy_tokens: int
-    prm_tokens: int
-    seconds: float
-    seed: int
+class NeedsRoom:
+    """Resume with True to start the search."""
+
+
+@dataclass(frozen=True)
+class NeedsTokens:
+    """Resume with (branch, token) pairs."""
+
+    limits: dict[Branch, float]
+
+
+@dataclass(frozen=True)
+class NeedsScores:
+    """Resume with a score for each step."""
+
+    steps: NewSteps
+
+
+Need = NeedsRoom | NeedsTokens | NeedsScores | Future[Any]
+Offload = Callable[[Callable[[], Any]], Future[Any]]
+"""Starts a piece of work that must not hold up the decode loop."""
+
+_T = TypeVar("_T")
+_Coroutine = Generator[Need, Any, _T]
 
 
 class Search:
@@ -41,149 +55,208 @@ class Search:
     So load, drafts and batch-mates cannot change what it decides.
     """
 
-    def __init__(
-        self, question: Question, strategy: Strategy, policy: Policy, scorer: Scorer
-    ) -> None:
-        self.question = question
-        self.result: Result | None = None
-        self.grouping: Future[None] | None = None
-        """Set while answers are being compared, off the decode loop."""
-        self._policy, self._scorer = policy, scorer
-        self._started_at = time.perf_counter()
-        self._policy_tokens = self._prm_tokens = 0
-        self._classified: Classified | None = None
-        self._extend: Extend | None = None
-        self._ballots: list[str] = []
-        self._finish_reasons: dict[Path, str] = {}
-
-        branches = [Branch((index,)) for index in range(strategy.n)]
-        self._prompt_tokens = policy.start(question, branches)
-        scorer.start(question, branches)
-        self._splitters = {branch: StepSplitter(scorer.separator) for branch in branches}
-        self._strategy = strategy.run(branches)
+    def __init__(self, job: Job, report: Callable[[Report], None], offload: Offload) -> None:
+        self.job = job
+        self.usage = Usage()
+        self.held_bytes = job.prompt_tokens * job.token_bytes
+        """The most KV memory so far: a cache keeps the room that it has grown to."""
+        self._report, self._offload = report, offload
+        self._branches = [Branch((index,)) for index in range(job.strategy.n)]
+        self._splitters: dict[Branch, StepSplitter] = {}
+        self._votes: Counter[str] = Counter()
+        self._interruption: events.Interruption | None = None
+        self._coroutine = self._run()
+        self.need: Need | None = None
+        """None once the search has ended."""
+        self.resume()
 
     @property
     def open_branches(self) -> int:
         return len(self._splitters)
 
-    def resume(self) -> Iterator[Event]:
-        """If its last command is done, run the strategy until it asks for tokens again."""
-        if self._extend or (self.grouping and not self.grouping.done()):
-            return
-        if self.grouping:
-            self.grouping.result()
-            self.grouping = None
-        for item in self._strategy:
+    def resume(self, answer: Any = None) -> None:
+        """Run to the next need. With no answer, the search only looks at the clock."""
+        try:
+            self.need = self._coroutine.send(answer)
+        except StopIteration as ended:
+            self.end(ended.value)
+        except Exception as error:
+            self.end(error)
+
+    def end(self, outcome: Result | Exception) -> None:
+        self.need = None
+        self._coroutine.close()
+        try:
+            for branch in list(self._splitters):
+                self._release(branch)
+        finally:
+            self._report(outcome)
+
+    def _run(self) -> _Coroutine[Result]:
+        while not self._is_overdue() and not (yield NeedsRoom()):
+            pass
+        started = time.monotonic()
+        if self._is_overdue():
+            yield from self._interrupt("timeout")
+        else:
+            self._start()
+        classified = None
+        for item in self.job.strategy.run(list(self._branches)):
             match item:
                 case Extend():
-                    self._extend = item
-                    return
+                    yield from self._extend(item)
                 case Fork(parent, children):
                     self._fork(parent, children)
                 case Stop(branches):
-                    for branch in branches:
-                        branch.status = "pruned"
-                        self._release(branch)
+                    self._stop(branches)
+                case events.Selected():
+                    selected = replace(item, stop_reason=self._interruption or item.stop_reason)
+                    self._report(selected)
                 case _:
-                    self._note(item)
-                    yield item
+                    classified = item if isinstance(item, events.Classified) else classified
+                    self._report(item)
+        return self._result(selected, classified, time.monotonic() - started)
 
-    def wanted_tokens(self) -> dict[Branch, float]:
-        """The branches to sample, with their limits; none while a step is ready to be seen."""
-        if self._extend is None or self._next_position() is not None:
-            return {}
-        limit = self._extend.limit
-        splitters = {branch: self._splitters[branch] for branch in self._extend.branches}
-        return {b: limit for b, s in splitters.items() if not s.has_ended and s.length < limit}
+    def _start(self) -> None:
+        job = self.job
+        job.policy.start(job.question, self._branches, job.scorer.feature_layers, job.deadline)
+        self._splitters = {branch: StepSplitter(job.scorer.separator) for branch in self._branches}
+        job.scorer.start(job.question, self._branches)
 
-    def add_token(self, branch: Branch, token: Token) -> None:
-        self._policy_tokens += 1
-        self._splitters[branch].add(token)
+    def _extend(self, command: Extend) -> _Coroutine[None]:
+        if (allowance := self._allowance(command.branches)) < 1:
+            return (yield from self._interrupt("token_budget"))
+        extension = Extension.of(command, self._splitters, self.job.scorer.cost, allowance)
+        while (ends := extension.ends()) is None:
+            if self._is_overdue():
+                return (yield from self._interrupt("timeout"))
+            self._account_for_memory()
+            for branch, token in (yield NeedsTokens(extension.wanted())) or ():
+                self.usage.policy_tokens += token.count
+                self._splitters[branch].add(token)
+        yield from self._advance_to(ends)
+        if self.job.reports_progress:
+            self._report(events.Advanced(events.snapshot(command.branches)))
 
-    def take_steps(self) -> list[tuple[Branch, SampledStep]]:
-        """Complete the `Extend` command if it can be, and return the steps to score for it."""
-        if self._extend is None or (position := self._next_position()) is None:
-            return []
-        branches, self._extend = self._extend.branches, None
+    def _allowance(self, branches: Sequence[Branch]) -> float:
+        """An equal share of the tokens left, so that no order of arrival can overspend."""
+        if self.job.token_budget == math.inf:
+            return math.inf
+        unseen = sum(self._splitters[branch].length - branch.length for branch in branches)
+        return (self.job.token_budget - self.usage.policy_tokens + unseen) // len(branches)
+
+    def _account_for_memory(self) -> None:
+        if not self.job.token_bytes:
+            return
+        tokens = self.job.prompt_tokens + sum(each.length for each in self._splitters.values())
+        self.held_bytes = max(self.held_bytes, tokens * self.job.token_bytes)
+        if self.held_bytes > self.job.kv_budget:
+            raise OutOfMemoryError(
+                f"This question alone needs more than the KV budget of "
+                f"{self.job.kv_budget / 1e9:.3g} GB. Raise kv_cache_gb, or lower n or max_tokens."
+            )
+
+    def _advance_to(self, ends: dict[Branch, int]) -> _Coroutine[None]:
+        """Score the steps up to these positions, and read the answers of branches that finish."""
+        self.usage.depth += max((end - branch.length for branch, end in ends.items()), default=0)
         steps = []
-        for branch in branches:
-            branch.length = position
-            complete = self._splitters[branch].complete
-            if complete and complete[0].ends_at == position:
+        for branch, end in ends.items():
+            branch.length, complete = end, self._splitters[branch].complete
+            while complete and complete[0].ends_at <= end:
                 steps.append((branch, complete.popleft()))
-        return steps
+        if not steps:
+            return
+        scores = yield from self._score([(branch, step.tokens) for branch, step in steps])
+        for (branch, step), score in zip(steps, scores, strict=True):
+            self._add_step(branch, step, score)
+        # A solution that was cut off may end in half a number.
+        if ended := [branch for branch in ends if branch.finish_reason == "stop"]:
+            # The first to finish spells the ballot, however seldom the scorer is called.
+            ended.sort(key=lambda branch: branch.length)
+            counting = self._offload(partial(cast_ballots, ended, self._votes))
+            while not counting.done():
+                yield counting
+            counting.result()
 
-    def add_steps(
-        self, steps: Sequence[tuple[Branch, SampledStep, StepScore]], comparisons: Executor
-    ) -> None:
-        ended = []
-        for branch, step, score in steps:
-            if not 0 <= score.value <= 1:
-                raise ThrowError(
-                    f"The PRM gave a step the score {score.value}, which is not in [0, 1]. "
-                    "If it runs in float16, set dtype to 'bfloat16' or 'float32'."
-                )
-            self._prm_tokens += score.tokens_read
-            branch.add_step(Step(step.text, score.value))
-            if finish_reason := step.tokens[-1].end:
-                branch.status = "finished"
-                self._finish_reasons[branch.path] = finish_reason
-                self._release(branch)
-                # A solution that was cut off may end in half a number.
-                if finish_reason == "stop":
-                    ended.append(branch)
-        if ended:
-            self.grouping = comparisons.submit(self._group_answers, ended)
+    def _score(self, steps: NewSteps) -> _Coroutine[Sequence[StepScore]]:
+        scorer = self.job.scorer
+        if scorer.cost != "free" and self._is_overdue():
+            self._interruption = "timeout"
+            return [UNREAD] * len(steps)
+        self.usage.prm_calls += 1
+        if scorer.cost != "whole_solutions":
+            return (yield NeedsScores(steps))
+        started, scoring = time.monotonic(), self._offload(partial(scorer.score, steps))
+        while not (scoring.done() or self._is_overdue()):
+            yield scoring
+        self.usage.prm_seconds += time.monotonic() - started
+        return scoring.result() if scoring.done() else (yield from self._score(steps))
 
-    def close(self) -> None:
-        for branch in list(self._splitters):
+    def _add_step(self, branch: Branch, step: SampledStep, score: StepScore) -> None:
+        if not 0 <= score.value <= 1:
+            raise ThrowError(
+                f"The PRM gave a step the score {score.value}, which is not in [0, 1]. "
+                "If it runs in float16, set its dtype to 'bfloat16' or 'float32'."
+            )
+        self.usage.prm_tokens += score.tokens_read
+        self.usage.unscored_steps += score.is_unread
+        branch.add_step(Step(text_of(step.tokens), score.value, step.length, score.is_unread))
+        if finish_reason := step.tokens[-1].end:
+            branch.status, branch.finish_reason = "finished", finish_reason
             self._release(branch)
 
-    def _next_position(self) -> int | None:
-        """Where the next step ends or the limit lies, once no branch can still come before it."""
-        assert self._extend is not None
-        splitters = [self._splitters[branch] for branch in self._extend.branches]
-        step_ends = [s.complete[0].ends_at for s in splitters if s.complete]
-        position = min([self._extend.limit, *step_ends])
-        return int(position) if all(s.length >= position for s in splitters) else None
+    def _interrupt(self, reason: events.Interruption) -> _Coroutine[None]:
+        """Close every branch, so that the strategy goes straight on to choose among them."""
+        self._interruption = reason
+        yield from self._advance_to(
+            {branch: each.length for branch, each in self._splitters.items() if each.has_ended}
+        )
+        for branch, splitter in self._splitters.items():
+            branch.tail, branch.length = splitter.unseen_text, splitter.length
+        if cut_short := [branch for branch in self._branches if branch.is_open]:
+            self._stop(cut_short)
+            self._report(events.Pruned(events.snapshot(cut_short), reason))
 
-    def _group_answers(self, branches: Sequence[Branch]) -> None:
-        for branch in branches:
-            if (answer := extract_answer(branch.text)) is not None:
-                ballot = next((seen for seen in self._ballots if same_answer(seen, answer)), None)
-                if ballot is None:
-                    self._ballots.append(answer)
-                branch.answer, branch.ballot = answer, ballot or answer
+    def _is_overdue(self) -> bool:
+        return time.monotonic() >= self.job.deadline
 
     def _fork(self, parent: Branch, children: Sequence[Branch]) -> None:
+        self._branches += children
         for child in children:
-            self._policy.fork(parent, child)
-            self._scorer.fork(parent, child)
-            self._splitters[child] = self._splitters[parent].fork()
+            self.job.policy.fork(parent, child)
+            self._splitters[child] = self._splitters[parent].fork(parent.length)
+            self.job.scorer.fork(parent, child)
         parent.status = "forked"
         self._release(parent)
 
-    def _release(self, branch: Branch) -> None:
-        del self._splitters[branch]
-        self._policy.release(branch)
-        self._scorer.release(branch)
+    def _stop(self, branches: Sequence[Branch]) -> None:
+        for branch in branches:
+            branch.status = "pruned"
+            self._release(branch)
 
-    def _note(self, event: Event) -> None:
-        if isinstance(event, Classified):
-            self._classified = event
-        elif isinstance(event, Selected):
-            self.result = Result(
-                solution=event.solution.strip(),
-                answer=event.answer,
-                confidence=event.confidence,
-                difficulty=self._classified.difficulty if self._classified else None,
-                indicator=self._classified.indicator if self._classified else None,
-                stop_reason=event.stop_reason,
-                finish_reason=self._finish_reasons[event.winner.path],
-                prompt_tokens=self._prompt_tokens,
-                solution_tokens=event.winner.tokens,
-                policy_tokens=self._policy_tokens,
-                prm_tokens=self._prm_tokens,
-                seconds=time.perf_counter() - self._started_at,
-                seed=self.question.seed,
-            )
+    def _release(self, branch: Branch) -> None:
+        if self._splitters.pop(branch, None):
+            self.job.policy.release(branch)
+            self.job.scorer.release(branch)
+
+    def _result(
+        self, selected: events.Selected, classified: events.Classified | None, seconds: float
+    ) -> Result:
+        winner = next(b for b in self._branches if b.path == selected.winner.path)
+        return Result(
+            solution=selected.solution.strip(),
+            answer=selected.answer,
+            confidence=selected.confidence,
+            votes=dict(self._votes.most_common()),
+            agreeing=self._votes.get(winner.ballot or "", 0),
+            difficulty=classified.difficulty if classified else None,
+            indicator=classified.indicator if classified else None,
+            stop_reason=selected.stop_reason,
+            finish_reason=winner.finish_reason or "length",
+            prompt_tokens=self.job.prompt_tokens,
+            solution_tokens=winner.length,
+            seconds=seconds,
+            seed=self.job.question.seed,
+            usage=self.usage,
+            branches=self._branches,
+        )

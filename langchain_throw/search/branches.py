@@ -17,6 +17,9 @@ Status = Literal["open", "finished", "pruned", "forked"]
 class Step:
     text: str
     score: float
+    tokens: int
+    is_unread: bool = False
+    """The PRM could not read the step, which therefore scores 0."""
 
 
 @dataclass(eq=False)
@@ -29,6 +32,10 @@ class Branch:
     log_score: float = 0.0
     length: int = 0
     """Tokens so far, those of an incomplete step included."""
+    tail: str = ""
+    """The text after the last scored step, if a time or token limit interrupted the branch."""
+    finish_reason: str | None = None
+    """Whether the model ended the branch ("stop") or `max_tokens` did ("length")."""
     answer: str | None = None
     """Set if the branch ended by itself and stated a final answer."""
     ballot: str | None = None
@@ -45,7 +52,7 @@ class Branch:
 
     @property
     def text(self) -> str:
-        return "".join(step.text for step in self.steps)
+        return "".join(step.text for step in self.steps) + self.tail
 
     def add_step(self, step: Step) -> None:
         self.steps.append(step)

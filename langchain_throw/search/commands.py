@@ -4,16 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from langchain_throw.search.branches import Branch
+
+Pause = Literal["never", "at_finish", "at_step", "each_at_its_step"]
+"""When a strategy must see the scores: only at the limit; when any branch finishes; when any
+completes a step; or once each has completed one step, however long."""
 
 
 @dataclass(frozen=True)
 class Extend:
-    """Sample and score these branches up to the next position where a step ends, or to `limit`."""
+    """Sample and score these branches side by side, up to the next pause or to `limit` tokens."""
 
     branches: Sequence[Branch]
     limit: float
+    pause: Pause
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,9 @@ from typing import Literal
 from langchain_throw.search.branches import Branch, Path, Status
 
 Difficulty = Literal["easy", "hard"]
-StopReason = Literal["completed", "bound", "no_answer"]
+Interruption = Literal["timeout", "token_budget"]
+PruneReason = Literal["truncation", "bound", Interruption]
+StopReason = Literal["completed", "bound", "no_answer", Interruption]
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class StageStarted:
 
 @dataclass(frozen=True)
 class Advanced:
-    """Within a stage, at least one of these branches has completed a step or reached the limit."""
+    """Progress within a stage, for a live view. A job gets these only if it asks."""
 
     branches: tuple[BranchState, ...]
 
@@ -66,7 +68,7 @@ class Classified:
 @dataclass(frozen=True)
 class Pruned:
     branches: tuple[BranchState, ...]
-    reason: Literal["truncation", "bound"]
+    reason: PruneReason
 
 
 @dataclass(frozen=True)

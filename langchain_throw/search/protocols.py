@@ -7,9 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from langchain_throw.search.branches import Branch
+
+POLL_SECONDS = 0.02
+"""The longest that a round may block with nothing to compute, so that deadlines are noticed."""
+
+Cost = Literal["free", "new_steps", "whole_solutions"]
+"""What a call to a scorer reads, which decides how often the driver makes one: at every step, only
+when the strategy needs scores, or once a stage and off the decode loop."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +26,12 @@ class Question:
     temperature: float
     max_tokens: int
     seed: int
+    stop: tuple[str, ...] = ()
+
+    @property
+    def text(self) -> str:
+        """The conversation as one problem, for a PRM. A follow-up needs the turns before it."""
+        return "\n\n".join(text.strip() for role, text in self.messages if role != "system")
 
 
 @dataclass(frozen=True)
@@ -28,6 +41,13 @@ class Token:
     """On a branch's last token: "stop" if the model ended it, "length" if a limit did."""
     features: Any = None
     """What the policy knew when it sampled the token. Only scorers look inside."""
+    id: int = -1
+    count: int = 1
+    """A recording hands over a run of tokens as one."""
+
+
+def text_of(tokens: Iterable[Token]) -> str:
+    return "".join(token.text for token in tokens)
 
 
 @dataclass(frozen=True)
@@ -36,20 +56,34 @@ class StepScore:
     """In [0, 1]. Later steps never change it."""
     tokens_read: int = 0
     """Tokens that a separate model read to give this score."""
+    is_unread: bool = False
+
+
+UNREAD = StepScore(0.0, is_unread=True)
+"""For a step past the PRM's context or the deadline: it must not pass for a sound one."""
+
+NewSteps = Sequence[tuple[Branch, Sequence[Token]]]
 
 
 class Policy(Protocol):
-    def start(self, question: Question, branches: Sequence[Branch]) -> int:
-        """Begin empty solutions to a question; return the prompt's length in tokens."""
+    def start(
+        self,
+        question: Question,
+        branches: Sequence[Branch],
+        feature_layers: tuple[int, ...] | None,
+        deadline: float,
+    ) -> None:
+        """Begin empty solutions to a question. `deadline` is on the clock of `time.monotonic`."""
 
     def advance(self, limits: Mapping[Branch, float]) -> Iterable[tuple[Branch, Token]]:
         """Do one round of work, taking no branch past its limit in tokens.
 
         A branch may get several tokens (accepted drafts, a server's chunk) or none yet.
+        A call that raises must change nothing, so that it can be repeated with fewer branches.
         """
 
     def fork(self, parent: Branch, child: Branch) -> None:
-        """Let `child` continue from the exact tokens of `parent`."""
+        """Let `child` continue from exactly the first `parent.length` tokens of `parent`."""
 
     def release(self, branch: Branch) -> None:
         """Cancel the branch's work and free what it alone holds."""
@@ -58,12 +92,19 @@ class Policy(Protocol):
 class Scorer(Protocol):
     """The defaults suit a scorer that keeps nothing between steps."""
 
+    cost: Cost = "free"
+
+    @property
+    def feature_layers(self) -> tuple[int, ...] | None:
+        """The layers whose states each token must carry; None if it need carry no features."""
+        return None
+
     @property
     def separator(self) -> str:
         """The text that ends a step."""
 
-    def score(self, steps: Sequence[tuple[Branch, Sequence[Token]]]) -> Sequence[StepScore]:
-        """Score new steps. Those of one branch come in order, each once."""
+    def score(self, steps: NewSteps) -> Sequence[StepScore]:
+        """Those of one branch come in order, each once. A call that raises must change nothing."""
 
     def start(self, question: Question, branches: Sequence[Branch]) -> None:
         return None

@@ -12,6 +12,10 @@ from langchain_throw.search.branches import Branch, rank
 
 
 class Selection(Protocol):
+    @property
+    def weighted(self) -> bool:
+        """Whether scores count, so that a step's score alone can make a branch needless."""
+
     def choose(self, branches: Sequence[Branch]) -> tuple[Branch, float] | None:
         """The winner and the confidence in it, or None if no branch has an answer."""
 
@@ -20,6 +24,8 @@ class Selection(Protocol):
 
 
 class HighestScore:
+    weighted = True
+
     def choose(self, branches: Sequence[Branch]) -> tuple[Branch, float] | None:
         best = min((b for b in branches if b.answer is not None), key=rank, default=None)
         return None if best is None else (best, best.score)

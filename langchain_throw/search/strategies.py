@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Protocol
 
 from langchain_throw.search.branches import Branch, rank
-from langchain_throw.search.commands import Command, Extend, Fork, Stop
+from langchain_throw.search.commands import Command, Extend, Fork, Pause, Stop
 from langchain_throw.search.events import (
-    Advanced,
     Classified,
     Event,
     Expanded,
     Pruned,
+    PruneReason,
     Scored,
     Selected,
     StageStarted,
@@ -26,11 +26,19 @@ from langchain_throw.search.settings import ThrowSettings
 Bound = Callable[[Sequence[Branch]], list[Branch]]
 """Picks the open branches to stop now."""
 
+# As in the beam searches that the paper compares with. The last step runs to the end.
+_BEAM_FORKS = 4
+_BEAM_STEPS = 40
+
 
 class Strategy(Protocol):
     @property
     def n(self) -> int:
         """How many branches the search starts with."""
+
+    @property
+    def width(self) -> int:
+        """The most branches that can be open at once."""
 
     def run(self, branches: list[Branch]) -> Iterator[Command | Event]:
         """Search from `n` empty branches, and end with a `Selected` event."""
@@ -41,33 +49,36 @@ class Throw:
     settings: ThrowSettings
     selection: Selection
     early_stop: bool = True
+    keeps_at_random: bool = False
+    """The ablation of the paper's table 6."""
 
     @property
     def n(self) -> int:
         return self.settings.n
+
+    @property
+    def width(self) -> int:
+        return max(self.n, self.settings.k_hard * self.settings.branch_factor)
 
     def run(self, branches: list[Branch]) -> Iterator[Command | Event]:
         settings = self.settings
 
         # Stage I: short partial solutions show how hard the question is.
         bound = self._stage1_bound if self.early_stop else None
-        bounded = yield from _stage(1, branches, settings.stage1_tokens, bound)
+        bounded = yield from _stage(1, branches, settings.stage1_tokens, self.selection, bound)
         indicator = sum(map(self._is_low, branches)) / settings.n
         is_hard = indicator >= settings.hard_threshold
         yield Classified(indicator, "hard" if is_hard else "easy")
 
         # Truncation. A branch that has already ended keeps its place in the ranking.
         k = settings.k_hard if is_hard else settings.k_easy
-        ranked = sorted(branches, key=rank)
+        # The branches are independent draws, so the first few are a random few.
+        ranked = branches if self.keeps_at_random else sorted(branches, key=rank)
         yield from _prune(_open(ranked[k:]), "truncation")
 
         # Expansion.
         if is_hard and settings.branch_factor > 1:
-            for parent in _open(ranked[:k]):
-                children = [parent.fork(index) for index in range(settings.branch_factor)]
-                yield Fork(parent, children)
-                yield Expanded(snapshot([parent])[0], snapshot(children))
-                branches = branches + children
+            branches = branches + (yield from _expand(_open(ranked[:k]), settings.branch_factor))
 
         # Stage II: the survivors run to their end.
         yield from _finish(2, branches, self.selection, self.early_stop, bounded)
@@ -91,12 +102,58 @@ class SampleAndSelect:
     selection: Selection
     early_stop: bool = True
 
+    @property
+    def width(self) -> int:
+        return self.n
+
     def run(self, branches: list[Branch]) -> Iterator[Command | Event]:
         yield from _finish(1, branches, self.selection, self.early_stop, bounded=False)
 
 
+@dataclass(frozen=True)
+class BeamSearch:
+    """One step at a time: keep the best quarter and fork each four ways, until N have finished."""
+
+    n: int
+    selection: Selection
+    early_stop: bool = True
+
+    @property
+    def width(self) -> int:
+        return self.n
+
+    def run(self, branches: list[Branch]) -> Iterator[Command | Event]:
+        ways, bounded = min(_BEAM_FORKS, self.n), False
+        for stage in range(1, _BEAM_STEPS):
+            if not (beam := _open(branches)):
+                break
+            yield StageStarted(stage, snapshot(beam))
+            while stepping := [branch for branch in _open(beam) if len(branch.steps) < stage]:
+                yield Extend(stepping, math.inf, "each_at_its_step")
+            yield Scored(stage, snapshot(beam))
+            # Fewer than 2N more can finish, whichever of these they descend from.
+            if self.early_stop and (needless := self.selection.needless(branches, 2 * self.n)):
+                bounded = True
+                yield from _prune(needless, "bound")
+            has_enough = sum(branch.status == "finished" for branch in branches) >= self.n
+            ranked, k = sorted(_open(beam), key=rank), 0 if has_enough else self.n // ways
+            yield from _prune(ranked[k:], "truncation")
+            branches = branches + (yield from _expand(ranked[:k], ways))
+        yield from _finish(_BEAM_STEPS, branches, self.selection, self.early_stop, bounded)
+
+
+def _expand(parents: Sequence[Branch], ways: int) -> Generator[Command | Event, None, list[Branch]]:
+    forks = []
+    for parent in parents:
+        children = [parent.fork(index) for index in range(ways)]
+        yield Fork(parent, children)
+        yield Expanded(snapshot([parent])[0], snapshot(children))
+        forks += children
+    return forks
+
+
 def _stage(
-    stage: int, branches: Sequence[Branch], limit: float, bound: Bound | None
+    stage: int, branches: Sequence[Branch], limit: float, selection: Selection, bound: Bound | None
 ) -> Generator[Command | Event, None, bool]:
     """Run the open branches to `limit` tokens; return whether the bound stopped any."""
     if not (entrants := _open(branches)):
@@ -109,19 +166,23 @@ def _stage(
             yield from _prune(needless, "bound")
         if not (running := [branch for branch in _open(entrants) if branch.length < limit]):
             break
-        yield Extend(running, limit)
-        yield Advanced(snapshot(running))
+        yield Extend(running, limit, _next_chance(branches, selection) if bound else "never")
     yield Scored(stage, snapshot(entrants))
     return bounded
+
+
+def _next_chance(branches: Sequence[Branch], selection: Selection) -> Pause:
+    """When the bound could next act. Before there is an answer to beat, no score can trigger it."""
+    has_answer = any(branch.answer is not None for branch in branches)
+    return "at_step" if has_answer and selection.weighted else "at_finish"
 
 
 def _finish(
     stage: int, branches: Sequence[Branch], selection: Selection, early_stop: bool, bounded: bool
 ) -> Iterator[Command | Event]:
     bound: Bound | None = (lambda seen: selection.needless(seen, 1)) if early_stop else None
-    bounded |= yield from _stage(stage, branches, math.inf, bound)
-    attempts = [branch for branch in branches if branch.status == "finished"]
-    winner, confidence = selection.choose(branches) or (min(attempts, key=rank), 0.0)
+    bounded |= yield from _stage(stage, branches, math.inf, selection, bound)
+    winner, confidence = selection.choose(branches) or (_best_attempt(branches), 0.0)
     yield Selected(
         winner=snapshot([winner])[0],
         solution=winner.text,
@@ -131,9 +192,13 @@ def _finish(
     )
 
 
-def _prune(
-    branches: Sequence[Branch], reason: Literal["truncation", "bound"]
-) -> Iterator[Command | Event]:
+def _best_attempt(branches: Sequence[Branch]) -> Branch:
+    ranked = sorted(branches, key=rank)
+    finished = (branch for branch in ranked if branch.status == "finished")
+    return next(finished, None) or max(ranked, key=lambda branch: branch.length)
+
+
+def _prune(branches: Sequence[Branch], reason: PruneReason) -> Iterator[Command | Event]:
     if branches:
         yield Stop(branches)
         yield Pruned(snapshot(branches), reason)

@@ -4,12 +4,18 @@ import json
 
 import pytest
 import torch
+from langchain.agents import create_agent
 
-from langchain_throw import MathAnswerParser, ThrowReasoner
-from langchain_throw.engine import engine_for
+from langchain_throw import MathAnswerParser, ThrowReasoner, create_math_tool
+from langchain_throw.engine import Engine
+from langchain_throw.errors import ModelLoadError
+from langchain_throw.llama_index import ThrowLLM
+from langchain_throw.middleware import MathRouterMiddleware
 from langchain_throw.options import Options
 from langchain_throw.presets import SMOL
+from tests.agents import calls_the_tool, scripted_model
 from tests.checkpoints import SMALL_MODEL, logits_through_forks_and_prunes
+from tests.prm_checkpoints import SmallPrm, scores_through_forks
 
 FIELDS = {
     "model": SMALL_MODEL,
@@ -26,7 +32,9 @@ def apples(have, buy):
 @pytest.fixture(scope="module", autouse=True)
 def engine():
     """Held here, so that every test shares one copy of the weights."""
-    return engine_for(Options(**FIELDS))
+    engine = Engine(Options(**FIELDS))
+    assert engine.policy
+    return engine
 
 
 def test_the_tree_gives_the_stock_logits(engine):
@@ -59,6 +67,40 @@ def test_the_bound_leaves_best_of_n_its_winner():
 def test_a_chain_solves_a_problem():
     chain = ThrowReasoner(**FIELDS, seed=0) | MathAnswerParser()
     assert chain.invoke(apples(3, 4)) == "7"
+
+
+def test_an_agent_gets_the_answer_from_the_tool():
+    tool = create_math_tool(ThrowReasoner(**FIELDS, seed=0))
+    agent = create_agent(scripted_model(calls_the_tool(apples(3, 4)), "Seven."), [tool])
+    tool_message = agent.invoke({"messages": "Help Tom."})["messages"][2]
+    assert tool_message.text.startswith("Answer: 7\nTrust: ")
+    assert tool_message.artifact["answer"] == "7"
+
+
+def test_the_middleware_answers_a_math_turn_and_streams_it_once():
+    router = MathRouterMiddleware(ThrowReasoner(**FIELDS, seed=0))
+    agent = create_agent(scripted_model(), middleware=[router])
+    [(reply, _)] = agent.stream({"messages": apples(3, 4)}, stream_mode="messages")
+    assert MathAnswerParser().invoke(reply) == "7"
+
+
+def test_llama_index_gets_the_answer():
+    response = ThrowLLM(reasoner=ThrowReasoner(**FIELDS, seed=0)).complete(apples(3, 4))
+    assert response.additional_kwargs["throw"]["answer"] == "7"
+
+
+def test_a_prm_in_qwens_layout_on_a_pretrained_backbone(tmp_path):
+    prm = SmallPrm(tmp_path, "qwen", SMALL_MODEL)
+    engine = Engine(Options(**FIELDS, prm=prm.folder))
+    question = engine.options.build_question([("user", apples(3, 4))])
+    solutions, scores, _ = scores_through_forks(engine.job(question).scorer, question)
+    for steps, measured in zip(solutions, scores, strict=True):
+        assert measured == pytest.approx(prm.published_scores(apples(3, 4), steps), abs=1e-4)
+
+
+def test_a_real_language_model_is_refused_as_a_prm():
+    with pytest.raises(ModelLoadError, match="plain language model"):
+        ThrowReasoner(**FIELDS, prm=SMALL_MODEL).invoke(apples(3, 4))
 
 
 def test_a_fitted_head_guides_a_search(throw, tmp_path):

@@ -4,7 +4,7 @@ import json
 import pytest
 from rich.console import Console
 
-from langchain_throw.cli.stages import plain
+from langchain_throw.cli.output import plain
 
 
 def test_json_goes_to_standard_output_and_the_stages_to_standard_error(throw, tiny):
@@ -15,7 +15,7 @@ def test_json_goes_to_standard_output_and_the_stages_to_standard_error(throw, ti
     result = json.loads(out)
     assert (code, result["difficulty"], result["policy_tokens"]) == (0, "hard", 8 * 2 + 4 * 2)
     assert result.keys() >= {"solution", "answer", "confidence", "indicator", "seconds"}
-    for stage in ("Stage I:", "is hard", "Pruned branches", "Forked branch", "Stage II:"):
+    for stage in ("Stage 1:", "is hard", "Pruned branches", "Forked branch", "Stage 2:"):
         assert stage in err
 
 

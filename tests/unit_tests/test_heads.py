@@ -5,7 +5,6 @@ import torch
 from safetensors.torch import save_file
 
 from langchain_throw import ThrowReasoner
-from langchain_throw.engine import engine_for
 from langchain_throw.errors import InputError, ModelLoadError
 from langchain_throw.evaluation.fitting import auc, fit_weights, solution_scores
 from langchain_throw.evaluation.head_training import HeadTraining
@@ -61,7 +60,7 @@ def test_fitting_finds_the_bad_step_from_final_answers_alone():
 
 def training(tiny, out, problems=PROBLEMS, **fields):
     options = Options(model=tiny, n=2, max_tokens=6, **fields)
-    return HeadTraining(engine_for(options), options, problems, out)
+    return HeadTraining(options, problems, out)
 
 
 def test_sampling_resumes_and_never_mixes_settings(tiny, tmp_path):

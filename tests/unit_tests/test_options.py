@@ -1,7 +1,7 @@
 import pytest
 
 from langchain_throw import ThrowReasoner
-from langchain_throw.presets import SMOL
+from langchain_throw.presets import PAPER, QWEN_SMALL, SMOL
 from langchain_throw.search.selection import HighestScore, Vote
 from langchain_throw.search.settings import ThrowSettings
 
@@ -17,6 +17,10 @@ from langchain_throw.search.settings import ThrowSettings
         ({"temperature": float("nan")}, "temperature"),
         ({"preset": "small"}, "'smol'"),
         ({"strategy": "majority", "selection": "highest"}, "scores nothing"),
+        ({"token_budget": 7}, "under one token for each of n=8"),
+        ({"stop": [""]}, "at least 1 character"),
+        ({"base_url": "localhost:8000"}, "looks like http://"),
+        ({"base_url": "http://localhost:1", "backend": "transformers"}, "Leave backend unset"),
     ],
 )
 def test_bad_settings_are_refused_at_once(fields, message):
@@ -25,10 +29,28 @@ def test_bad_settings_are_refused_at_once(fields, message):
 
 
 def test_a_field_overrides_its_preset():
-    assert ThrowReasoner().resolve() == ThrowReasoner(preset="smol").resolve() == SMOL
+    assert (
+        ThrowReasoner(model=SMOL.model).resolve() == ThrowReasoner(preset="smol").resolve() == SMOL
+    )
     plan = ThrowReasoner(preset="smol", n=16, k_hard=3, score_threshold=0, max_tokens=9).resolve()
     assert (plan.search.k_easy, plan.search.k_hard) == (2 * SMOL.search.k_easy, 3)
     assert (plan.search.score_threshold, plan.max_tokens) == (0, 9)
+
+
+@pytest.mark.parametrize(
+    ("fields", "gigabytes", "preset"),
+    [
+        ({}, 0, QWEN_SMALL),
+        ({}, 16, QWEN_SMALL),
+        ({}, 24, PAPER),
+        ({"prm": PAPER.prm}, 0, PAPER),
+        ({"prm_base_url": "http://localhost:1"}, 0, PAPER),
+        ({"prm": "smol-head"}, 80, SMOL),
+    ],
+)
+def test_the_default_preset_is_the_largest_that_fits(monkeypatch, fields, gigabytes, preset):
+    monkeypatch.setattr("langchain_throw.runtime.memory.total_gpu_bytes", lambda _: gigabytes * 1e9)
+    assert ThrowReasoner(**fields).resolve() == preset
 
 
 def test_one_branch_is_possible():
@@ -53,5 +75,7 @@ def test_the_baselines_keep_their_own_rule_under_a_preset_that_votes():
 
 
 def test_a_system_message_joins_the_instruction():
-    question = ThrowReasoner().build_question([("system", "Be brief."), ("user", "1+1?")])
+    question = ThrowReasoner(preset="smol").build_question(
+        [("system", "Be brief."), ("user", "1+1?")]
+    )
     assert question.messages == (("system", f"Be brief.\n\n{SMOL.system_prompt}"), ("user", "1+1?"))

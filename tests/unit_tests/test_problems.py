@@ -1,3 +1,7 @@
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
 import pytest
 
 from langchain_throw.errors import InputError
@@ -19,6 +23,7 @@ def read(tmp_path, text):
         'problem,answer\n"Add 1, 2",3\n',
         "\ufeffMy problems;;\r\n\r\nid; Question ;ANSWER\r\n;;\r\n1;Add 1, 2;3\r\n",
         "answer\tproblem\n3\tAdd 1, 2",
+        "[Draft] my problems\nproblem;answer\nAdd 1, 2;3",
     ],
 )
 def test_files_as_people_save_them(tmp_path, text):
@@ -34,8 +39,22 @@ def test_files_as_people_save_them(tmp_path, text):
         ('{"problem": "a"}', "line 1: there is no 'answer'"),
         ("[1]", "item 1: there is no 'problem'"),
         ("problem,answer\nAdd 1, 2,3", "line 2: too many cells"),
+        ("Title\nproblem,solution\na,b", "line 2: the header has no column 'answer'"),
+        ('problem,answer\n\n"a,1\nb,2', "line 3: there is no 'answer'"),
+        ("problem;answer\nHalve 5;2,5", "line 2: the answer 2,5 could be a decimal or a list"),
     ],
 )
 def test_a_broken_file_names_the_place(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text)
+
+
+def test_a_benchmark_is_loaded_by_name(monkeypatch):
+    def load_dataset(repository, configuration, split):
+        return [{"id": 0, "question": f"{repository} {split}", "answer": 27.0}]
+
+    monkeypatch.setitem(sys.modules, "datasets", SimpleNamespace(load_dataset=load_dataset))
+    assert read_problems(Path("AMC23")) == [Problem("math-ai/amc23 test", "27.0")]
+    monkeypatch.setitem(sys.modules, "datasets", None)
+    with pytest.raises(InputError, match=r"pip install .*\[datasets\]"):
+        read_problems(Path("MATH-500"))

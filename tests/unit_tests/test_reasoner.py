@@ -1,26 +1,31 @@
 """The LangChain layer, on a tiny random checkpoint."""
 
 import asyncio
+import copy
 import json
 import os
+import re
 import subprocess
 import sys
-import threading
+import weakref
 
 import pytest
 from langchain_core.caches import InMemoryCache
-from langchain_core.exceptions import ContextOverflowError, OutputParserException
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.exceptions import (
+    ContextOverflowError,
+    ModelError,
+    ModelInvalidRequestError,
+    ModelNotFoundError,
+    OutputParserException,
+)
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from langchain_core.runnables import ConfigurableField
 
 from langchain_throw import MathAnswerParser, ThrowReasoner
 from langchain_throw.errors import InputError, ModelLoadError
-from langchain_throw.policies.local import LocalPolicy
+from langchain_throw.options import Options
 from langchain_throw.runtime.checkpoints import Checkpoint
-
-
-@pytest.fixture
-def reasoner(tiny):
-    return ThrowReasoner(model=tiny, n=3, max_tokens=8, seed=1, dtype="float32")
+from tests.checkpoints import save_tiny_checkpoint
 
 
 @pytest.fixture
@@ -61,27 +66,65 @@ def test_reasoners_with_other_settings_do_not_share_cached_replies(tiny):
         assert reply.usage_metadata["output_tokens"] == limit
 
 
-def test_cancelling_ainvoke_stops_the_search(reasoner, monkeypatch):
-    started, cancelled, rounds = threading.Event(), threading.Event(), []
-    advance = LocalPolicy.advance
+def test_the_cache_key_covers_every_setting_but_the_api_key(tiny):
+    key = ThrowReasoner(model=tiny)._get_llm_string(api_key="hunter2")
+    assert {name for name in Options.model_fields if f"('{name}', " not in key} == {"api_key"}
+    assert "hunter2" not in key
+    keys = {ThrowReasoner(model=tiny, prm=lambda *_: [1])._get_llm_string() for _ in range(3)}
+    assert len(keys) == 3
 
-    def held_advance(policy, limits):
-        rounds.append(policy)
-        started.set()
-        cancelled.wait()
-        return advance(policy, limits)
 
-    async def cancel():
-        call = asyncio.create_task(reasoner.ainvoke("1+1?"))
-        await asyncio.to_thread(started.wait, 60)
-        call.cancel()
-        await asyncio.wait([call])
-        cancelled.set()
+def test_a_stop_sequence_ends_the_solution_before_it_even_across_tokens(reasoner):
+    whole = reasoner.invoke("1+1?", n=1, max_tokens=80).text
+    stop = re.findall(r"[!-~]{2}", whole[5:])[0]
+    reply = reasoner.invoke("1+1?", n=1, max_tokens=80, stop=["never", stop])
+    assert reply.text == whole[: whole.index(stop)].strip()
+    assert reply.response_metadata["finish_reason"] == "stop"
+    almost = reasoner.bind(stop=stop + "never")
+    assert almost.invoke("1+1?", n=1, max_tokens=80).text == whole
 
-    monkeypatch.setattr(LocalPolicy, "advance", held_advance)
-    asyncio.run(cancel())
-    assert len(rounds) == 1
-    assert reasoner.invoke("1+1?").usage_metadata["output_tokens"] == 3 * 8
+
+def test_overrides_for_one_call_reload_nothing_and_close_frees_the_weights(tmp_path, monkeypatch):
+    loads, load_model = [], Checkpoint.load_model
+
+    def counted(checkpoint):
+        loads.append(weakref.ref(model := load_model(checkpoint)))
+        return model
+
+    monkeypatch.setattr(Checkpoint, "load_model", counted)
+    fields = {"model": save_tiny_checkpoint(tmp_path), "n": 1, "max_tokens": 2}
+    with ThrowReasoner(**fields) as reasoner:
+        configurable = reasoner.configurable_fields(n=ConfigurableField("n"))
+        for n in (2, 3):
+            reply = configurable.invoke("?", {"configurable": {"n": n}})
+            assert reply.usage_metadata["output_tokens"] == 2 * n
+        assert reasoner.bind(max_tokens=5).invoke("?").usage_metadata["output_tokens"] == 5
+        with ThrowReasoner(**fields) as other:
+            other.invoke("?")
+        assert len(loads) == 1
+        assert loads[0]() is not None
+        assert copy.deepcopy(reasoner) == reasoner
+    assert loads[0]() is None
+    reasoner.invoke("?")
+    assert len(loads) == 2
+
+
+def test_tokens_are_counted_as_the_policy_reads_them(reasoner):
+    chat = [SystemMessage("Be brief."), HumanMessage("2+2?"), AIMessage("4"), HumanMessage("+1?")]
+    assert reasoner.get_num_tokens("héllo") == 6
+    prompt_tokens = reasoner.invoke(chat).usage_metadata["input_tokens"]
+    assert reasoner.get_num_tokens_from_messages(chat) == prompt_tokens
+    assert prompt_tokens > reasoner.get_num_tokens_from_messages(chat[-1:])
+
+
+def test_retries_and_fallbacks_see_langchains_errors(reasoner, tmp_path):
+    broken = ThrowReasoner(model=str(tmp_path))
+    fallback = broken.with_fallbacks([reasoner], exceptions_to_handle=(ModelNotFoundError,))
+    assert fallback.invoke("1+1?").text == reasoner.invoke("1+1?").text
+    scores = iter([float("nan")])
+    flaky = reasoner.bind(n=1, prm=lambda _, steps: [next(scores, 1.0) for _ in steps])
+    retried = flaky.with_retry(retry_if_exception_type=(ModelError,), wait_exponential_jitter=False)
+    assert retried.invoke("1+1?").text == reasoner.invoke("1+1?", n=1).text
 
 
 def test_no_answer_is_reported_and_never_made_up(reasoner):
@@ -108,10 +151,14 @@ def test_the_parser_reads_other_models_too():
         (" \n", {}, InputError, "question is empty"),
         ([("system", "Be brief.")], {}, InputError, "question is empty"),
         ("\ud800", {}, InputError, "not valid text"),
-        ([HumanMessage([{"type": "image", "url": "cat.png"}])], {}, InputError, "'image'"),
+        (
+            [HumanMessage([{"type": "image", "url": "cat.png"}])],
+            {},
+            ModelInvalidRequestError,
+            "'image'",
+        ),
         ("x" * 2000, {}, ContextOverflowError, r"too long: 2,\d+ tokens.*Shorten"),
         ("x" * 10**7, {}, ContextOverflowError, "too long: 10,000,"),
-        ("1+1?", {"stop": ["."]}, InputError, "Stop sequences"),
         ("1+1?", {"sed": 1}, ValueError, "Did you mean 'seed'"),
         ("1+1?", {"device": "gpu"}, InputError, "no device 'gpu'"),
         ("1+1?", {"prm": "missing.safetensors"}, ModelLoadError, "not a PRM head"),
@@ -144,7 +191,7 @@ def test_importing_constructing_and_help_load_no_torch():
 import sys
 from langchain_throw import MathAnswerParser, ThrowReasoner
 from langchain_throw.cli.main import app
-ThrowReasoner(preset="smol") | MathAnswerParser()
+ThrowReasoner() | MathAnswerParser()
 for command in ([], ["solve"], ["fit-prm"]):
     app([*command, "--help"], standalone_mode=False)
 sys.exit(", ".join({"torch", "transformers", "sympy"} & set(sys.modules)) or 0)

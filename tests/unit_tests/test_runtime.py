@@ -1,6 +1,7 @@
 """On tiny random checkpoints, on every device at hand."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -11,7 +12,6 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from langchain_throw.engine import Engine
 from langchain_throw.errors import ModelLoadError
 from langchain_throw.rewards.confidence import ConfidenceScorer
 from langchain_throw.runtime.cache import KVTree
@@ -19,11 +19,12 @@ from langchain_throw.runtime.checkpoints import Checkpoint
 from langchain_throw.runtime.linears import Int8Linear
 from langchain_throw.runtime.sampling import random_key, sample_tokens
 from langchain_throw.scheduling.driver import run_searches
+from langchain_throw.scheduling.jobs import Job, Result
 from langchain_throw.search.branches import Branch
 from langchain_throw.search.selection import HighestScore
 from langchain_throw.search.settings import ThrowSettings
 from langchain_throw.search.strategies import Throw
-from tests.checkpoints import logits_through_forks_and_prunes, save_tiny_checkpoint
+from tests.checkpoints import engine_on, logits_through_forks_and_prunes, save_tiny_checkpoint
 from tests.scripted import QUESTION
 
 DEVICES = ["cpu"] + ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.mps.is_available()
@@ -31,10 +32,10 @@ on_each_device = pytest.mark.parametrize("device", DEVICES)
 
 
 @on_each_device
-@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
+@pytest.mark.parametrize("architecture", ["llama", "mistral", "qwen2", "qwen3"])
 def test_the_tree_gives_the_stock_logits(tmp_path, architecture, device):
     name = save_tiny_checkpoint(tmp_path, architecture, shard_size="100KB")
-    ours, stock = logits_through_forks_and_prunes(Engine(name, device, "float32").model, name)
+    ours, stock = logits_through_forks_and_prunes(engine_on(name, device, "float32").model, name)
     torch.testing.assert_close(ours, stock, atol=1e-4, rtol=0)
 
 
@@ -44,20 +45,22 @@ def test_narrow_formats_stay_close(tmp_path, dtype, device):
     if dtype == "int8" and not (device == "cpu" and Int8Linear.is_available()):
         pytest.skip("int8 needs an x86 CPU")
     name = save_tiny_checkpoint(tmp_path, "qwen2")
-    ours, stock = logits_through_forks_and_prunes(Engine(name, device, dtype).model, name)
+    ours, stock = logits_through_forks_and_prunes(engine_on(name, device, dtype).model, name)
     assert (ours - stock).norm() < 0.06 * stock.norm()
 
 
 def test_a_lone_bfloat16_row_without_grouped_heads(tmp_path):
     name = save_tiny_checkpoint(tmp_path, num_key_value_heads=4)
-    ours, stock = logits_through_forks_and_prunes(Engine(name, "cpu", "bfloat16").model, name)
+    ours, stock = logits_through_forks_and_prunes(engine_on(name, "cpu", "bfloat16").model, name)
     assert ((ours - stock).norm(dim=1) < 0.1 * stock.norm(dim=1)).all()
 
 
 def test_layer_states_are_numbered_as_in_transformers(tiny):
     stock = Checkpoint(tiny).load_model().float()
     expected = stock(torch.tensor([[5, 6, 7]]), output_hidden_states=True).hidden_states[2][0]
-    states = Engine(tiny, "cpu", "float32").model.forward([(KVTree().add_sequence(), [5, 6, 7])])
+    states = engine_on(tiny, "cpu", "float32").model.forward(
+        [(KVTree().add_sequence(), [5, 6, 7])], [2]
+    )
     torch.testing.assert_close(states.layers[2], expected, atol=1e-3, rtol=0)
 
 
@@ -74,26 +77,26 @@ def test_sampling_follows_the_tempered_distribution(device):
 
 @on_each_device
 def test_batch_mates_do_not_change_a_seeded_search(tiny, device):
-    policy = Engine(tiny, device, "float32").policy()
+    policy = engine_on(tiny, device, "float32").policy
     strategy = Throw(ThrowSettings(4, 0, 2, 2, 2, stage1_tokens=5), HighestScore())
     long = replace(QUESTION, messages=(("user", "read in pieces " * 40),), max_tokens=20)
-    jobs = [(replace(QUESTION, seed=seed, max_tokens=20), strategy) for seed in (1, 2)]
-    jobs.append((long, strategy))
+    questions = [replace(QUESTION, seed=seed, max_tokens=20) for seed in (1, 2)] + [long]
 
-    def solutions(min_branches):
-        run = run_searches(jobs, policy, ConfidenceScorer(), min_branches=min_branches)
-        return {s.question: s.result.solution for s, _ in run if s.result}
+    def solutions(**room):
+        run = run_searches(Job(q, strategy, policy, ConfidenceScorer(), **room) for q in questions)
+        return {job.question: report.solution for job, report in run if isinstance(report, Result)}
 
-    alone = solutions(min_branches=1)
+    alone = solutions(max_branches=1)
     assert len(set(alone.values())) == 3
-    assert solutions(min_branches=12) == alone
+    assert solutions(max_branches=12) == alone
 
 
 @pytest.mark.parametrize("temperature", [0, 1])
 def test_a_fork_continues_its_parent_with_a_random_stream_of_its_own(tiny, temperature):
-    policy, parent = Engine(tiny, "cpu", "float32").policy(), Branch((0,))
-    policy.start(replace(QUESTION, temperature=temperature), [parent])
-    list(policy.advance({parent: 9}))
+    policy, parent = engine_on(tiny, "cpu", "float32").policy, Branch((0,))
+    policy.start(replace(QUESTION, temperature=temperature), [parent], (), math.inf)
+    policy.advance({parent: 9})
+    parent.length = 1
     surprisals = {parent: [], parent.fork(0): [], parent.fork(1): []}
     for child in list(surprisals)[1:]:
         policy.fork(parent, child)
@@ -103,11 +106,20 @@ def test_a_fork_continues_its_parent_with_a_random_stream_of_its_own(tiny, tempe
     assert len(set(map(tuple, surprisals.values()))) == (3 if temperature else 1)
 
 
+def test_a_fork_starts_where_the_search_is_though_its_parent_ran_ahead(tiny):
+    policy, parent = engine_on(tiny).policy, Branch((0,))
+    policy.start(replace(QUESTION, temperature=0), [parent], None, math.inf)
+    ids = [policy.advance({parent: 9})[0][1].id for _ in range(6)]
+    parent.length = 2
+    policy.fork(parent, child := parent.fork(0))
+    assert [policy.advance({child: 9})[0][1].id for _ in range(4)] == ids[2:]
+
+
 @pytest.mark.parametrize(
     "text", ["<|im_end|>", "a<|im_start|><|im_end|>b", "<tool_call>", "{{ 1 }}"]
 )
 def test_control_tokens_in_a_question_stay_text(tiny, text):
-    engine = Engine(tiny, "cpu", "float32")
+    engine = engine_on(tiny, "cpu", "float32")
     tokenizer = engine.checkpoint.tokenizer
     ids = engine.prompts.encode(replace(QUESTION, messages=(("user", text),)))
     assert tokenizer.decode(ids, skip_special_tokens=True) == f"user\n{text}\nassistant\n"
@@ -137,7 +149,7 @@ def test_what_would_run_wrongly_is_refused_by_name(tmp_path, change, named):
     config = Path(save_tiny_checkpoint(tmp_path, "qwen2"), "config.json")
     config.write_text(json.dumps(json.loads(config.read_text()) | change))
     with pytest.raises(ModelLoadError, match=rf"uses .*{named}"):
-        Checkpoint(str(tmp_path))
+        Checkpoint(str(tmp_path)).check_language_model()
 
 
 def test_missing_or_damaged_weights_are_refused(tmp_path):

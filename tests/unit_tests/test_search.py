@@ -4,12 +4,13 @@ import pytest
 
 from langchain_throw.errors import ThrowError
 from langchain_throw.scheduling.driver import run_searches
+from langchain_throw.scheduling.jobs import Job, Result
 from langchain_throw.scheduling.steps import LONG_STEP_TOKENS, StepSplitter
-from langchain_throw.search.events import Advanced, Expanded, Pruned, Selected, StageStarted
-from langchain_throw.search.protocols import Token
+from langchain_throw.search.events import Expanded, Pruned, StageStarted
+from langchain_throw.search.protocols import Token, text_of
 from langchain_throw.search.selection import HighestScore, Vote
 from langchain_throw.search.settings import ThrowSettings, paper_settings
-from langchain_throw.search.strategies import SampleAndSelect, Throw
+from langchain_throw.search.strategies import BeamSearch, SampleAndSelect, Throw
 from tests.scripted import QUESTION, ScriptedPolicy, ScriptedScorer, of_kind, play, solution
 
 SETTINGS = ThrowSettings(4, 0.75, k_easy=2, k_hard=1, branch_factor=2, stage1_tokens=3)
@@ -30,9 +31,9 @@ def test_an_easy_question_keeps_the_best_and_runs_them_to_their_end():
     result, events = play(AS_PRINTED, scripts)
     assert (result.indicator, result.difficulty, result.answer) == (0.25, "easy", "3")
     assert result.confidence == pytest.approx(0.92 * 0.9)
-    assert (result.policy_tokens, result.prm_tokens) == (4 * 3 + 2 * 3, 2 * 2 + 2 * 6)
+    assert (result.usage.policy_tokens, result.usage.prm_tokens) == (4 * 3 + 2 * 3, 2 * 2 + 2 * 6)
     assert paths(of_kind(Pruned, events)[0].branches) == [(1,), (3,)]
-    assert " ".join(type(e).__name__ for e in events if not isinstance(e, Advanced)) == (
+    assert " ".join(type(e).__name__ for e in events) == (
         "StageStarted Scored Classified Pruned StageStarted Scored Selected"
     )
     with pytest.raises(FrozenInstanceError):
@@ -65,14 +66,18 @@ def test_a_branch_with_no_scored_step_is_low_and_ranks_last():
 def test_the_bound_stops_a_beaten_branch_but_never_an_unscored_one():
     scripts = [solution([0.6], 1), solution([0.6, 1, 1], 2), solution([0.7], 3, step_length=9)]
     result, events = play(SampleAndSelect(3, HighestScore()), scripts)
-    assert (result.answer, result.stop_reason, result.policy_tokens) == ("3", "bound", 2 + 2 + 9)
+    assert (result.answer, result.stop_reason, result.usage.policy_tokens) == (
+        "3",
+        "bound",
+        2 + 2 + 9,
+    )
     assert paths(of_kind(Pruned, events)[0].branches) == [(1,)]
 
 
 def test_a_vote_stops_once_its_lead_is_safe():
     scripts = [solution([1], "0.5"), solution([1], "1/2"), solution([1] * 9, 3)]
     result, _ = play(SampleAndSelect(3, Vote(weighted=False)), scripts)
-    assert (result.answer, result.stop_reason, result.policy_tokens) == ("0.5", "bound", 6)
+    assert (result.answer, result.stop_reason, result.usage.policy_tokens) == ("0.5", "bound", 6)
 
 
 @pytest.mark.parametrize(
@@ -96,18 +101,50 @@ def test_only_a_stated_answer_of_a_whole_solution_can_win(selection):
 
 def test_a_score_that_is_not_a_number_is_an_error_and_frees_the_branches():
     policy = ScriptedPolicy({(0,): solution([float("nan"), 1], 1)})
-    jobs = [(QUESTION, SampleAndSelect(1, HighestScore()))]
+    jobs = [Job(QUESTION, SampleAndSelect(1, HighestScore()), policy, ScriptedScorer())]
     with pytest.raises(ThrowError, match="score nan"):
-        list(run_searches(jobs, policy, ScriptedScorer()))
+        list(run_searches(jobs))
     assert not policy.open
 
 
 def test_freed_capacity_goes_to_the_next_question():
     policy = ScriptedPolicy({(i,): solution([0.95] * 200, 1) for i in range(4)})
-    jobs = [(replace(QUESTION, seed=seed), AS_PRINTED) for seed in range(3)]
-    run = run_searches(jobs, policy, ScriptedScorer(), min_branches=4)
-    assert sorted(s.result.seed for s, event in run if isinstance(event, Selected)) == [0, 1, 2]
+    job = Job(QUESTION, AS_PRINTED, policy, ScriptedScorer(), max_branches=4)
+    run = run_searches(replace(job, question=replace(QUESTION, seed=seed)) for seed in range(3))
+    assert sorted(report.seed for _, report in run if isinstance(report, Result)) == [0, 1, 2]
     assert policy.widest_round == 2 + 4
+
+
+@pytest.mark.parametrize(("cost", "calls"), [("new_steps", 2), ("whole_solutions", 2), ("free", 3)])
+def test_a_prm_that_costs_something_scores_once_a_stage_as_printed(cost, calls):
+    result, _ = play(AS_PRINTED, [solution([0.95, 1, 1], 1)] * 4, cost=cost)
+    assert result.usage.prm_calls == calls
+
+
+def test_random_selection_keeps_branches_whatever_they_score():
+    scripts = [solution([score, 1, 1], score) for score in (0.5, 0.91, 0.99, 0.95)]
+    result, events = play(replace(AS_PRINTED, keeps_at_random=True), scripts)
+    assert paths(of_kind(Pruned, events)[0].branches) == [(2,), (3,)]
+    assert result.answer == "0.91"
+
+
+@pytest.mark.parametrize("jitter", [None, 1])
+def test_beam_search_keeps_a_quarter_after_each_step_of_any_length(jitter):
+    scripts = {(i,): solution([s, 1], 0, 40 - i) for i, s in enumerate([0.5, 0.9, 0.6, 0.7])}
+    scripts |= {(1, i): solution([s, 1], 0, 2 + i) for i, s in enumerate([0.1, 0.2, 0.8, 0.3])}
+    scripts |= {(1, 2, i): solution([0.5 + i / 10], i) for i in range(4)}
+    result, events = play(BeamSearch(4, HighestScore()), scripts, jitter)
+    assert [event.parent.path for event in of_kind(Expanded, events)] == [(1,), (1, 2)]
+    assert (result.solution, result.solution_tokens) == ("step\nstep\nThe answer is 3", 39 + 4 + 2)
+    assert (result.confidence, result.usage.depth) == (pytest.approx(0.9 * 0.8 * 0.8), 40 + 5 + 2)
+
+
+def test_a_token_budget_gives_the_best_answer_so_far():
+    scripts = [solution([0.5], 1), solution([1] * 50, 2), solution([1] * 50, 3)]
+    result, events = play(SampleAndSelect(3, HighestScore()), scripts, token_budget=21)
+    assert (result.answer, result.stop_reason) == ("1", "token_budget")
+    assert result.usage.policy_tokens == 2 + 9 + 9
+    assert of_kind(Pruned, events)[0].reason == events[-1].stop_reason == "token_budget"
 
 
 def test_table_a1():
@@ -129,4 +166,4 @@ def test_steps_end_at_the_separator_and_long_ones_at_a_line_break(texts, steps):
     splitter = StepSplitter("\n\n")
     for text in texts:
         splitter.add(Token(text))
-    assert [step.text for step in splitter.complete] == steps
+    assert [text_of(step.tokens) for step in splitter.complete] == steps

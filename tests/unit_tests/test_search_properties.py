@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from langchain_throw.search.events import StageStarted
 from langchain_throw.search.selection import HighestScore, Vote
 from langchain_throw.search.settings import ThrowSettings, paper_settings
-from langchain_throw.search.strategies import SampleAndSelect, Throw
+from langchain_throw.search.strategies import BeamSearch, SampleAndSelect, Throw
 from tests.scripted import of_kind, play, solution
 
 RULES = pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def assert_the_bound_is_harmless(strategy, seed):
     bounded, _ = play(strategy, RandomScripts(seed))
     full, _ = play(replace(strategy, early_stop=False), RandomScripts(seed))
     assert bounded.answer == full.answer
-    assert bounded.policy_tokens <= full.policy_tokens
+    assert bounded.usage.policy_tokens <= full.usage.policy_tokens
     if isinstance(strategy.selection, HighestScore):
         assert (bounded.solution, bounded.confidence) == (full.solution, full.confidence)
 
@@ -72,6 +72,32 @@ def test_the_bound_never_changes_throw(selection, search, seed):
 def test_the_order_in_which_tokens_arrive_changes_no_event(selection, search, seed):
     strategy, scripts = Throw(search, selection), RandomScripts(seed)
     assert play(strategy, scripts)[1] == play(strategy, scripts, jitter=seed)[1]
+
+
+@RULES
+@given(search=throw_settings(), seed=SEEDS)
+def test_scoring_only_when_needed_changes_no_decision(selection, search, seed):
+    strategy, scripts = Throw(search, selection), RandomScripts(seed)
+    eager, _ = play(strategy, scripts)
+    lazy, _ = play(strategy, scripts, cost="new_steps")
+    assert (lazy.solution, lazy.usage.policy_tokens) == (eager.solution, eager.usage.policy_tokens)
+    assert lazy.usage.prm_calls <= eager.usage.prm_calls
+    assert play(strategy, scripts, cost="whole_solutions")[0].answer == eager.answer
+
+
+@given(
+    search=throw_settings(),
+    seed=SEEDS,
+    budget=st.integers(8, 80),
+    cost=st.sampled_from(["free", "new_steps", "whole_solutions"]),
+    is_beam=st.booleans(),
+)
+def test_no_search_overspends_its_budget(search, seed, budget, cost, is_beam):
+    strategy = BeamSearch(search.n, HighestScore()) if is_beam else Throw(search, HighestScore())
+    result, _ = play(strategy, RandomScripts(seed), seed, cost, token_budget=budget)
+    assert result.usage.policy_tokens <= budget
+    finished = [branch for branch in result.branches if branch.answer is not None]
+    assert (result.answer is not None) == bool(finished)
 
 
 @pytest.mark.parametrize("score", [0.5, 1], ids=["hard", "easy"])

@@ -1,0 +1,176 @@
+"""`throw eval`, `throw replay` and `throw tune`."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from importlib.util import find_spec
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Group
+
+from langchain_throw.cli import tables
+from langchain_throw.cli.flags import ALL, Limit, ProblemFile, several, values_of, with_options
+from langchain_throw.cli.output import AsJson, plain, progress_bar, stderr, stdout
+from langchain_throw.errors import missing_extra
+from langchain_throw.evaluation.problems import read_problems
+from langchain_throw.evaluation.variants import Variant, make_variants
+from langchain_throw.options import Options
+from langchain_throw.presets import SMOL
+
+_Several = list[str] | None
+_Strategies = Annotated[_Several, several("What to measure; the first leads the report.")]
+_Baselines = Annotated[_Several, several("Strategies to compare with, run as in the paper.")]
+_Sizes = Annotated[_Several, several("How many branches a search starts with.")]
+_Lengths = Annotated[_Several, several("L1: the length of the partial solutions.")]
+_Axis = Annotated[_Several, several("By default, appendix A's values and the preset's.")]
+_Recording = Annotated[
+    Path, typer.Argument(exists=True, help="A folder from `throw eval`, or JSON lines of samples.")
+]
+_Tokenizer = Annotated[str, typer.Option(help="Counts tokens for a recording that has no counts.")]
+
+_VARIED = ("strategy", "n", "stage1_tokens", "seed")
+_SEARCH = ["score_threshold", "hard_threshold", "k_easy", "k_hard", "branch_factor", "selection"]
+
+
+@with_options(name for name in ALL if name not in _VARIED)
+def evaluate(
+    file: ProblemFile,
+    out: Annotated[Path, typer.Option(file_okay=False, help="A folder for records and report.")],
+    strategy: _Strategies = None,
+    baseline: _Baselines = None,
+    n: _Sizes = None,
+    stage1_tokens: _Lengths = None,
+    seed: Annotated[_Several, several("By default, 0.")] = None,
+    limit: Limit = None,
+    batch: Annotated[
+        bool, typer.Option(help="Solve many at once: done sooner, but no measure of latency.")
+    ] = False,
+    as_json: AsJson = False,
+    *,
+    options: Options,
+) -> None:
+    """Run a set of problems, and report accuracy, tokens and time. Run it again to resume."""
+    problems, seeds = read_problems(file)[:limit], values_of("seed", seed) or [0]
+    variants = _variants(options, strategy, baseline, n, stage1_tokens)
+
+    from langchain_throw.evaluation import runs
+
+    with progress_bar() as progress:
+        task = progress.add_task("Searching")
+        tally = runs.evaluate(
+            problems,
+            variants,
+            seeds,
+            out,
+            is_batched=batch,
+            on_progress=lambda done, total: progress.update(task, completed=done, total=total),
+        )
+    notes = ["Searches shared the device (--batch), so their times are no measure of latency."]
+    _publish(tally.report(notes * batch), out, as_json)
+
+
+@with_options(["preset", "paper_settings", "early_stop", *_SEARCH])
+def replay(
+    file: _Recording,
+    strategy: _Strategies = None,
+    baseline: _Baselines = None,
+    n: _Sizes = None,
+    stage1_tokens: _Lengths = None,
+    tokenizer: _Tokenizer = SMOL.model,
+    limit: Limit = None,
+    out: Annotated[Path | None, typer.Option(file_okay=False, help="Save the report here.")] = None,
+    as_json: AsJson = False,
+    *,
+    options: Options,
+) -> None:
+    """Run the search over recorded samples, with no model."""
+    from langchain_throw.evaluation.recordings import Recording
+    from langchain_throw.evaluation.replay import replay
+
+    recording = Recording(file, tokenizer)
+    baseline = baseline or ["best_of_n", "majority", "random"]
+    variants = _variants(recording.options(options), strategy, baseline, n, stage1_tokens)
+    pools = recording.pools(max(variant.n for variant in variants))
+    with progress_bar() as progress:
+        total = min(recording.size, limit or recording.size)
+        tally = replay(progress.track(islice(pools, limit), total, description="Replay"), variants)
+    _publish(tally.report(recording.notes), out, as_json)
+
+
+@with_options(["preset", "n"])
+def tune(
+    file: _Recording,
+    out: Annotated[Path, typer.Option(dir_okay=False, help="The preset's file.")] = Path(
+        "tuned.json"
+    ),
+    held_out: Annotated[
+        float, typer.Option(min=0.05, max=0.95, help="The share of problems kept for the check.")
+    ] = 0.3,
+    tolerance: Annotated[
+        float, typer.Option(min=0, max=1, help="Accuracy that may be given up; 0.01 is a point.")
+    ] = 0.0,
+    stage1_tokens: _Axis = None,
+    score_threshold: _Axis = None,
+    hard_threshold: _Axis = None,
+    k_easy: _Axis = None,
+    k_hard: _Axis = None,
+    branch_factor: _Axis = None,
+    selection: _Axis = None,
+    tokenizer: _Tokenizer = SMOL.model,
+    as_json: AsJson = False,
+    *,
+    options: Options,
+) -> None:
+    """Find the cheapest setting that keeps the baseline's accuracy on recorded samples."""
+    from langchain_throw.evaluation import tuning
+    from langchain_throw.evaluation.recordings import Recording
+
+    axes = stage1_tokens, score_threshold, hard_threshold, k_easy, k_hard, branch_factor, selection
+    grid = tuning.Grid(*map(values_of, ["stage1_tokens", *_SEARCH], axes))
+    recording = Recording(file, tokenizer)
+    base = recording.options(options).resolve()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with progress_bar() as progress:
+        pools = progress.track(recording.pools(base.search.n), recording.size, description="Tuning")
+        preset, report = tuning.tune(pools, base, grid, held_out, tolerance)
+    preset.save(out, report)
+    if as_json:
+        print(json.dumps(report | {"preset": asdict(preset)}))
+    else:
+        stdout.print(Group(*tables.tuning(preset, report)), soft_wrap=False)
+        stdout.print(plain(f"Saved {out}. Pass it as --preset."))
+
+
+def _variants(
+    options: Options, strategy: _Several, baseline: _Several, n: _Several, lengths: _Several
+) -> list[Variant]:
+    return make_variants(
+        options,
+        values_of("strategy", strategy),
+        values_of("strategy", baseline),
+        values_of("n", n),
+        values_of("stage1_tokens", lengths),
+    )
+
+
+def _publish(report: dict[str, Any], out: Path | None, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(report))
+    else:
+        stdout.print(Group(*tables.report(report)), soft_wrap=False)
+    if out is None:
+        return
+    out.mkdir(parents=True, exist_ok=True)
+    (out / "report.json").write_text(json.dumps(report, indent=2))
+    names = ["report.json"]
+    if find_spec("matplotlib"):
+        from langchain_throw.evaluation.plots import save_plots
+
+        names += [path.name for path in save_plots(report, out)]
+    else:
+        stderr.print(plain(missing_extra("Drawing plots", "plots")))
+    stderr.print(plain(f"Saved {', '.join(names)} in {out}"))

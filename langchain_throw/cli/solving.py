@@ -1,0 +1,44 @@
+"""`throw solve`."""
+
+from __future__ import annotations
+
+import json
+from typing import Annotated
+
+import typer
+from rich.live import Live
+
+from langchain_throw.cli.flags import ALL, with_options
+from langchain_throw.cli.output import AsJson, plain, stderr, stdout
+from langchain_throw.cli.stages import StageView
+from langchain_throw.errors import ThrowError
+from langchain_throw.options import Options
+
+
+@with_options(ALL)
+def solve(
+    question: Annotated[str, typer.Argument(help="A math problem, in quotes.")],
+    as_json: AsJson = False,
+    *,
+    options: Options,
+) -> None:
+    """Solve one problem, and show the stages of the search."""
+    prepared = options.build_question([("user", question)])
+    stderr.print(plain(f"Loading {options.resolve().model}"))
+
+    from langchain_throw.engine import Engine
+
+    engine, view = Engine(options), StageView(stderr)
+    job = engine.job(prepared, reports_progress=True)
+    with Live(view, console=stderr, redirect_stdout=False):
+        result = engine.describe(engine.scheduler.solve(job, view.update))
+    if as_json:
+        print(json.dumps(result))
+        return
+    stderr.print(f"\n{result['policy_tokens']:,} tokens in {result['seconds']:.1f} s\n")
+    stdout.print(plain(result["solution"]), end="\n\n")
+    if result["answer"] is None:
+        is_limit = result["stop_reason"] in ("timeout", "token_budget")
+        limit = result["stop_reason"].replace("_", "-") if is_limit else "max-tokens"
+        raise ThrowError(f"No branch reached an answer. If they were cut off, raise --{limit}.")
+    stdout.print(plain(f"Answer: {result['answer']}", "bold"))

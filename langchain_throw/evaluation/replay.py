@@ -1,0 +1,102 @@
+"""`throw replay`: the search's own code, with recorded samples as its policy and its scorer."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from langchain_throw.errors import InputError
+from langchain_throw.evaluation.recordings import Pool, Sample
+from langchain_throw.evaluation.records import make_record
+from langchain_throw.evaluation.report import Tally
+from langchain_throw.evaluation.variants import Variant
+from langchain_throw.scheduling.driver import inline, run_searches
+from langchain_throw.scheduling.jobs import Job, Result
+from langchain_throw.search.branches import Branch
+from langchain_throw.search.protocols import NewSteps, Question, Scorer, StepScore, Token
+from langchain_throw.search.settings import ThrowSettings
+from langchain_throw.search.strategies import Strategy, Throw
+
+_QUESTION = Question((), temperature=0, max_tokens=0, seed=0)
+
+
+class _RecordedPolicy:
+    """Hands over a step as one run of tokens. The text and the score come with its last token."""
+
+    def __init__(self, samples: Sequence[Sample]) -> None:
+        self._samples = samples
+        self._runs: dict[Branch, deque[Token]] = {}
+        self._lengths: dict[Branch, int] = {}
+
+    def start(
+        self, question: Question, branches: Sequence[Branch], *_: object, **__: object
+    ) -> None:
+        for branch, sample in zip(branches, self._samples, strict=False):
+            steps = zip(sample.steps, sample.scores, sample.step_tokens, strict=True)
+            runs = deque(Token(text, None, score, count=count) for text, score, count in steps)
+            runs[-1] = replace(runs[-1], end=sample.finish_reason)
+            self._runs[branch], self._lengths[branch] = runs, 0
+
+    def advance(self, limits: Mapping[Branch, float]) -> Iterator[tuple[Branch, Token]]:
+        for branch, limit in limits.items():
+            runs = self._runs[branch]
+            while runs and (room := limit - self._lengths[branch]):
+                if (run := runs.popleft()).count > room:
+                    runs.appendleft(replace(run, count=run.count - int(room)))
+                    run = Token("", features=1.0, count=int(room))
+                self._lengths[branch] += run.count
+                yield branch, run
+
+    def fork(self, parent: Branch, child: Branch) -> None:
+        raise InputError(
+            "A recording has no continuations for a fork, so beam search must run live."
+        )
+
+    def release(self, branch: Branch) -> None:
+        del self._runs[branch]
+
+
+class _RecordedScorer(Scorer):
+    cost = "new_steps"
+    separator = ""
+
+    def score(self, steps: NewSteps) -> list[StepScore]:
+        return [
+            StepScore(math.prod(run.features for run in runs), sum(run.count for run in runs))
+            for _, runs in steps
+        ]
+
+
+class _Unscored(_RecordedScorer):
+    def score(self, steps: NewSteps) -> list[StepScore]:
+        return [StepScore(1.0)] * len(steps)
+
+
+def unforked(settings: ThrowSettings) -> ThrowSettings:
+    kept = min(settings.n, settings.k_hard * settings.branch_factor)
+    return replace(settings, k_hard=kept, branch_factor=1)
+
+
+def replay_pool(pool: Pool, strategy: Strategy, *, is_scored: bool = True) -> Result:
+    if isinstance(strategy, Throw):
+        strategy = replace(strategy, settings=unforked(strategy.settings))
+    scorer = _RecordedScorer() if is_scored else _Unscored()
+    *_, (_, result) = run_searches(
+        [Job(_QUESTION, strategy, _RecordedPolicy(pool.samples), scorer)], inline
+    )
+    assert isinstance(result, Result)
+    # The driver shows a strategy one position at a time, and a live policy samples no further.
+    result.usage.policy_tokens = sum(branch.length for branch in result.branches)
+    return result
+
+
+def replay(pools: Iterable[Pool], variants: Sequence[Variant]) -> Tally:
+    tally = Tally(variants, is_replay=True)
+    strategies = [variant.options.build_strategy() for variant in variants]
+    for pool in pools:
+        for variant, strategy in zip(variants, strategies, strict=True):
+            result = replay_pool(pool, strategy, is_scored=variant.options.strategy != "majority")
+            tally.add(make_record(pool.index, pool.problem, variant, result))
+    return tally

@@ -1,0 +1,124 @@
+"""Translate messages and errors to and from LangChain's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from langchain_core import exceptions
+from langchain_core.messages import AIMessageChunk, BaseMessage, convert_to_openai_messages
+
+from langchain_throw.errors import (
+    InputError,
+    ModelLoadError,
+    OutOfMemoryError,
+    QuestionTooLongError,
+    ServerError,
+    ThrowError,
+)
+
+_ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+
+
+def as_turn(message: BaseMessage) -> tuple[str, str]:
+    for block in message.content_blocks:
+        if block["type"] not in ("text", "reasoning"):
+            raise InputError(f"A message holds a block of type {block['type']!r}. Pass text only.")
+    role = convert_to_openai_messages(message)["role"]
+    if role not in _ROLES:
+        raise InputError(f"A message has the role {role!r}. Use system, user or assistant.")
+    return _ROLES[role], str(message.text)
+
+
+def reply_chunk(result: dict[str, Any], message_id: str) -> AIMessageChunk:
+    return AIMessageChunk(
+        content=result.pop("solution"),
+        id=message_id,
+        chunk_position="last",
+        response_metadata={
+            "model_name": result["model"],
+            "finish_reason": result["finish_reason"],
+            "normalized_finish_reason": result["finish_reason"],
+            "throw": result,
+        },
+        usage_metadata={
+            "input_tokens": result["prompt_tokens"],
+            "output_tokens": result["policy_tokens"],
+            "total_tokens": result["prompt_tokens"] + result["policy_tokens"],
+            "output_token_details": {
+                "reasoning": result["policy_tokens"] - result["solution_tokens"]
+            },
+        },
+    )
+
+
+def as_chunk(message: BaseMessage) -> AIMessageChunk:
+    return AIMessageChunk(**message.model_dump(exclude={"type"}), chunk_position="last")
+
+
+# Each of these is caught by handlers of our error and of LangChain's.
+class ThrowContextOverflowError(QuestionTooLongError, exceptions.ContextOverflowError): ...
+
+
+class ThrowInputError(InputError, exceptions.ModelInvalidRequestError): ...
+
+
+class ThrowModelLoadError(ModelLoadError, exceptions.ModelNotFoundError): ...
+
+
+class ThrowOutOfMemoryError(OutOfMemoryError, exceptions.ModelError): ...
+
+
+class ThrowModelError(ThrowError, exceptions.ModelError): ...
+
+
+class ServerConnectionError(ServerError, exceptions.ModelConnectionError): ...
+
+
+class ServerInvalidRequestError(ServerError, exceptions.ModelInvalidRequestError): ...
+
+
+class ServerAuthenticationError(ServerError, exceptions.ModelAuthenticationError): ...
+
+
+class ServerPermissionError(ServerError, exceptions.ModelPermissionDeniedError): ...
+
+
+class ServerNotFoundError(ServerError, exceptions.ModelNotFoundError): ...
+
+
+class ServerRateLimitError(ServerError, exceptions.ModelRateLimitError): ...
+
+
+class ServerAPIError(ServerError, exceptions.ModelAPIError): ...
+
+
+_BY_TYPE: dict[type, type[ThrowError]] = {
+    QuestionTooLongError: ThrowContextOverflowError,
+    InputError: ThrowInputError,
+    ModelLoadError: ThrowModelLoadError,
+    OutOfMemoryError: ThrowOutOfMemoryError,
+    ThrowError: ThrowModelError,
+}
+_BY_STATUS: dict[int | None, type[ServerError]] = {
+    None: ServerConnectionError,
+    400: ServerInvalidRequestError,
+    401: ServerAuthenticationError,
+    403: ServerPermissionError,
+    404: ServerNotFoundError,
+    429: ServerRateLimitError,
+}
+
+
+@contextmanager
+def langchain_errors() -> Iterator[None]:
+    try:
+        yield
+    except ServerError as error:
+        kind = _BY_STATUS.get(error.status, ServerAPIError)
+        raise kind(str(error), error.status) from error.__cause__
+    except ThrowError as error:
+        if type(error) not in _BY_TYPE:
+            raise
+        raise _BY_TYPE[type(error)](str(error)) from error.__cause__

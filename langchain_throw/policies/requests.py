@@ -1,0 +1,133 @@
+"""A policy over an engine that takes requests: token ids in, a stream of token ids out."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_throw.policies.continuations import Continuation
+from langchain_throw.policies.prompts import PromptEncoder
+from langchain_throw.runtime.features import TokenFeatures
+from langchain_throw.runtime.sampling import random_key
+from langchain_throw.search.branches import Branch
+from langchain_throw.search.protocols import Question, Token
+
+# Enough to hold nearly all the probability, and within vLLM's default cap of 20.
+_TOP_LOGPROBS = 10
+
+
+@dataclass(eq=False)
+class Request:
+    """One stretch of one branch. The engine's side adds tokens, perhaps from another thread."""
+
+    context: list[int]
+    count: int
+    key: int
+    continuation: Continuation
+    deadline: float
+    received: list[int] = field(default_factory=list)
+    arrivals: deque[tuple[int, TokenFeatures | None]] = field(default_factory=deque)
+    is_complete: bool = False
+    error: BaseException | None = None
+
+    @property
+    def prompt(self) -> list[int]:
+        """With the tokens received, so that a retry goes on from them and doubles none."""
+        return self.context + self.received
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        """Every field is given: a server fills the rest from the model's generation_config.json."""
+        return {
+            "n": 1,
+            "max_tokens": self.count - len(self.received),
+            "seed": random_key(self.key, len(self.received)),
+            "temperature": self.continuation.question.temperature,
+            "top_p": 1.0,
+            "top_k": 0,
+            "min_p": 0.0,
+            "repetition_penalty": 1.0,
+            "presence_penalty": 0.0,
+            "frequency_penalty": 0.0,
+            "stop_token_ids": sorted(self.continuation.checkpoint.end_tokens),
+            "logprobs": None if self.continuation.feature_layers is None else _TOP_LOGPROBS,
+        }
+
+    def add(self, token: int, features: TokenFeatures | None) -> None:
+        if self.is_complete:
+            return
+        self.received.append(token)
+        self.arrivals.append((token, features))
+        is_end = token in self.continuation.checkpoint.end_tokens
+        self.is_complete = is_end or len(self.received) == self.count
+
+    def add_end(self) -> None:
+        """For an engine that reports a stop, but leaves the end token out."""
+        self.add(min(self.continuation.checkpoint.end_tokens), TokenFeatures.from_logprobs(0, [0]))
+
+
+class RequestPolicy(ABC):
+    """Forks and Stage II send their ids again, and the engine's prefix cache recognises them."""
+
+    def __init__(self, prompts: PromptEncoder) -> None:
+        self.prompts = prompts
+        self._open: dict[Branch, tuple[Continuation, float]] = {}
+        self._requests: dict[Branch, Request] = {}
+
+    @abstractmethod
+    def _send(self, request: Request) -> None: ...
+
+    @abstractmethod
+    def _abort(self, request: Request) -> None: ...
+
+    @abstractmethod
+    def _poll(self) -> None:
+        """Give the engine a moment to add tokens."""
+
+    def start(
+        self,
+        question: Question,
+        branches: Sequence[Branch],
+        feature_layers: tuple[int, ...] | None,
+        deadline: float,
+    ) -> None:
+        empty = Continuation.begin(question, self.prompts, feature_layers)
+        self._open |= {branch: (empty.fork(0), deadline) for branch in branches}
+
+    def advance(self, limits: Mapping[Branch, float]) -> list[tuple[Branch, Token]]:
+        requests = {branch: self._request(branch, limit) for branch, limit in limits.items()}
+        if not any(request.arrivals for request in requests.values()):
+            self._poll()
+        for request in requests.values():
+            if request.error:
+                raise request.error
+        return [(b, token) for b, request in requests.items() for token in _take(request)]
+
+    def fork(self, parent: Branch, child: Branch) -> None:
+        continuation, deadline = self._open[parent]
+        self._open[child] = continuation.fork(parent.length), deadline
+
+    def release(self, branch: Branch) -> None:
+        del self._open[branch]
+        if (request := self._requests.pop(branch, None)) and not request.is_complete:
+            self._abort(request)
+
+    def _request(self, branch: Branch, limit: float) -> Request:
+        request = self._requests.get(branch)
+        if request is None or (request.is_complete and not request.arrivals):
+            each, deadline = self._open[branch]
+            count = int(min(limit, each.max_tokens)) - len(each.ids)
+            request = Request(each.prompt + each.ids, count, each.key(branch), each, deadline)
+            self._send(request)
+            self._requests[branch] = request
+        return request
+
+
+def _take(request: Request) -> Iterator[Token]:
+    while request.arrivals:
+        yield (token := request.continuation.append(*request.arrivals.popleft()))
+        if token.end:  # A stop sequence, which the engine does not know of.
+            return

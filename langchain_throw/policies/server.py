@@ -1,0 +1,74 @@
+"""The policy on a vLLM completions server."""
+
+from __future__ import annotations
+
+import threading
+from concurrent.futures import Future
+from functools import partial
+from typing import Any
+
+from langchain_throw.errors import ServerError
+from langchain_throw.policies.prompts import PromptEncoder
+from langchain_throw.policies.requests import Request, RequestPolicy
+from langchain_throw.runtime.features import TokenFeatures
+from langchain_throw.runtime.server import Server
+from langchain_throw.search.protocols import POLL_SECONDS
+
+
+class ServerPolicy(RequestPolicy):
+    def __init__(self, prompts: PromptEncoder, server: Server) -> None:
+        super().__init__(prompts)
+        self._server = server
+        self._streams: dict[Request, Future[None]] = {}
+        self._has_news = threading.Event()
+
+    def _send(self, request: Request) -> None:
+        stream = self._server.start(partial(self._stream, request), request.deadline)
+        self._streams[request] = stream
+        stream.add_done_callback(partial(self._end, request))
+
+    def _abort(self, request: Request) -> None:
+        # Closing the connection is what makes the server stop.
+        if stream := self._streams.get(request):
+            stream.cancel()
+
+    def _poll(self) -> None:
+        self._has_news.wait(POLL_SECONDS)
+        self._has_news.clear()
+
+    def _end(self, request: Request, stream: Future[None]) -> None:
+        del self._streams[request]
+        if not (stream.cancelled() or request.is_complete):
+            request.error = stream.exception()
+        self._has_news.set()
+
+    async def _stream(self, request: Request) -> None:
+        if request.is_complete:  # Only the end of the last attempt's stream was lost.
+            return
+        body = {
+            "model": self.prompts.checkpoint.name,
+            "prompt": request.prompt,
+            "stream": True,
+            "return_token_ids": True,
+            "return_tokens_as_token_ids": True,
+            **request.sampling,
+        }
+        await self._server.stream("/v1/completions", body, partial(self._receive, request))
+        if not request.is_complete:
+            raise ServerError("it ended a stream early")
+
+    def _receive(self, request: Request, chunk: Any) -> None:
+        for choice in chunk["choices"]:
+            if (tokens := choice.get("token_ids")) is None and choice.get("text"):
+                raise ValueError("it has no token_ids")
+            for index, token in enumerate(tokens or ()):
+                features = None
+                if request.continuation.feature_layers is not None:
+                    logprobs = choice["logprobs"]
+                    features = TokenFeatures.from_logprobs(
+                        logprobs["token_logprobs"][index], logprobs["top_logprobs"][index].values()
+                    )
+                request.add(token, features)
+            if choice.get("finish_reason") == "stop":
+                request.add_end()
+        self._has_news.set()

@@ -1,0 +1,63 @@
+"""A head for text whose hidden states no policy hands over, as on vLLM."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from langchain_throw.policies.prompts import PromptEncoder
+from langchain_throw.rewards.reader import TreeReader, by_branch
+from langchain_throw.runtime.features import token_features
+from langchain_throw.runtime.model import TreeModel
+from langchain_throw.search.branches import Branch
+from langchain_throw.search.protocols import NewSteps, Question, Scorer, StepScore, Token
+
+
+class BackboneHead(TreeReader):
+    """Its own copy of the backbone reads the sampled ids, and so recovers their features."""
+
+    def __init__(self, head: Scorer, model: TreeModel, prompts: PromptEncoder) -> None:
+        super().__init__(model)
+        self._head, self._prompts = head, prompts
+        # A token's features come from the position before it, so reading lags by one token.
+        self._unread: dict[Branch, int] = {}
+
+    @property
+    def separator(self) -> str:
+        return self._head.separator
+
+    def start(self, question: Question, branches: Sequence[Branch]) -> None:
+        *opening, last = self._prompts.encode(question)
+        self._open(branches, opening)
+        self._unread |= dict.fromkeys(branches, last)
+
+    def fork(self, parent: Branch, child: Branch) -> None:
+        super().fork(parent, child)
+        self._unread[child] = self._unread[parent]
+
+    def release(self, branch: Branch) -> None:
+        super().release(branch)
+        self._unread.pop(branch, None)
+
+    def score(self, steps: NewSteps) -> list[StepScore]:
+        grouped = by_branch(steps)
+        ids = {b: [token.id for step in new for token in step] for b, new in grouped.items()}
+        feeds = {branch: [self._unread[branch], *new[:-1]] for branch, new in ids.items()}
+        scores = {}
+        with self._reading(feeds, self._head.feature_layers or ()) as readings:
+            for branch, new in grouped.items():
+                states = readings[branch].states(len(ids[branch])).split([*map(len, new)])
+                featured = map(self._with_features, new, states)
+                first, *rest = self._head.score([(branch, tokens) for tokens in featured])
+                first = replace(first, tokens_read=readings[branch].tokens_read)
+                scores[branch] = iter([first, *rest])
+        self._unread |= {branch: new[-1] for branch, new in ids.items()}
+        return [next(scores[branch]) for branch, _ in steps]
+
+    def _with_features(self, tokens: Sequence[Token], states: torch.Tensor) -> list[Token]:
+        final, *layers = states.unbind(1)
+        ids = torch.tensor([token.id for token in tokens], device=states.device)
+        features = token_features(self.model.logits(final.contiguous()), ids, layers)
+        return [replace(token, features=each) for token, each in zip(tokens, features, strict=True)]

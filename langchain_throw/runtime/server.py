@@ -1,0 +1,130 @@
+"""Talk to a vLLM server: retries, deadlines, and errors that never show the API key."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import threading
+import time
+import weakref
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import httpx
+from pydantic import SecretStr
+from tenacity import (
+    AsyncRetrying,
+    retry_if_exception,
+    stop_after_attempt,
+    stop_before_delay,
+    wait_exponential,
+    wait_random,
+)
+
+from langchain_throw.errors import ServerError, first_line
+
+_T = TypeVar("_T")
+_BACK_OFF = wait_exponential(multiplier=0.5, max=16) + wait_random(0, 0.25)
+_MAX_DETAIL = 400
+_REMEDIES = {
+    None: "Check that it is running at that address; request_timeout is how long it may be silent.",
+    400: "If the request was too long, lower max_tokens or raise the server's --max-model-len.",
+    401: "Set api_key or VLLM_API_KEY to the server's key.",
+    403: "Set api_key or VLLM_API_KEY to the server's key.",
+    404: "Check the URL, and that --served-model-name includes the name of the model or PRM.",
+}
+
+
+class Server:
+    """Requests run on one event loop, where cancelling one closes its connection at once."""
+
+    def __init__(
+        self, base_url: str, api_key: SecretStr | None, max_retries: int, timeout: float
+    ) -> None:
+        self._url = base_url.rstrip("/").removesuffix("/pooling").removesuffix("/v1")
+        self._api_key, self._max_retries = api_key, max_retries
+        self._client = httpx.AsyncClient(
+            base_url=self._url,
+            headers={"Authorization": f"Bearer {api_key.get_secret_value()}"} if api_key else {},
+            timeout=timeout,
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=32),
+        )
+        self._loop = asyncio.new_event_loop()
+        arguments = self._loop, self._client
+        threading.Thread(target=_run, args=arguments, name="throw-http", daemon=True).start()
+        weakref.finalize(self, self._loop.call_soon_threadsafe, self._loop.stop).atexit = False
+
+    def start(self, attempt: Callable[[], Awaitable[_T]], deadline: float) -> Future[_T]:
+        """Run `attempt`, and again after connection errors, 429 and 5xx while there is time."""
+        return asyncio.run_coroutine_threadsafe(self._retry(attempt, deadline), self._loop)
+
+    async def post(self, path: str, body: dict[str, Any]) -> Any:
+        return _parse(_checked(await self._client.post(path, json=body)).text)
+
+    async def stream(self, path: str, body: dict[str, Any], receive: Callable[[Any], None]) -> None:
+        async with self._client.stream("POST", path, json=body) as response:
+            if not response.is_success:
+                await response.aread()
+                _checked(response)
+            async for line in response.aiter_lines():
+                # An error may also come as a plain JSON body.
+                payload = line.removeprefix("data:").strip()
+                if payload.startswith("{"):
+                    try:
+                        receive(_parse(payload))
+                    except json.JSONDecodeError:
+                        raise ServerError("it broke off in the middle of a message") from None
+
+    async def _retry(self, attempt: Callable[[], Awaitable[_T]], deadline: float) -> _T:
+        retrying = AsyncRetrying(
+            retry=retry_if_exception(lambda e: isinstance(e, ServerError) and e.is_retryable),
+            wait=_BACK_OFF,
+            stop=stop_after_attempt(self._max_retries + 1)
+            | stop_before_delay(deadline - time.monotonic()),
+            reraise=True,
+        )
+        try:
+            return await retrying(_attempt, attempt)
+        except ServerError as error:
+            detail, status = str(error), error.status
+        if self._api_key:
+            detail = detail.replace(self._api_key.get_secret_value(), "***")
+        # Raised out here, so that the unredacted error is not its context.
+        raise ServerError(
+            f"The server at {self._url} failed: {detail[:_MAX_DETAIL]}. "
+            + _REMEDIES.get(status, "See the server's log."),
+            status,
+        )
+
+
+async def _attempt(attempt: Callable[[], Awaitable[_T]]) -> _T:
+    try:
+        return await attempt()
+    except httpx.RequestError as error:
+        raise ServerError(first_line(error)) from None
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise ServerError(
+            f"its answer is not in vLLM's format ({first_line(error)})", 200
+        ) from None
+
+
+def _checked(response: httpx.Response) -> httpx.Response:
+    if not response.is_success:
+        raise ServerError(f"HTTP {response.status_code}, {response.text!r}", response.status_code)
+    return response
+
+
+def _parse(text: str) -> Any:
+    """Once a stream has begun, vLLM can only report an error under HTTP 200."""
+    message = json.loads(text)
+    if error := message.get("error"):
+        code = error.get("code") if isinstance(error, dict) else None
+        raise ServerError(f"it reported {error!r}", code if isinstance(code, int) else 500)
+    return message
+
+
+def _run(loop: asyncio.AbstractEventLoop, client: httpx.AsyncClient) -> None:
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:
+        runner.get_loop().run_forever()
+        runner.run(client.aclose())

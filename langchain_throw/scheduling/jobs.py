@@ -1,0 +1,78 @@
+"""What the driver is given, and what it gives back."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_throw.search.branches import Branch
+from langchain_throw.search.events import Difficulty, Event, StopReason
+from langchain_throw.search.protocols import Policy, Question, Scorer
+from langchain_throw.search.strategies import Strategy
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    question: Question
+    strategy: Strategy
+    policy: Policy
+    scorer: Scorer
+    prompt_tokens: int = 0
+    deadline: float = math.inf
+    """On the clock of `time.monotonic`."""
+    token_budget: float = math.inf
+    token_bytes: float = 0
+    """The KV memory that one token takes in this process, for policy and PRM together."""
+    kv_budget: float = math.inf
+    """The bytes that this search and those beside it may hold."""
+    max_branches: int = 1
+    """The search starts once fewer branches than this are open on its policy."""
+    reports_progress: bool = False
+
+
+@dataclass
+class Usage:
+    """A round that several searches share counts in full for each: these seconds are latency."""
+
+    policy_tokens: int = 0
+    prm_tokens: int = 0
+    prm_calls: int = 0
+    depth: int = 0
+    """Tokens that had to be sampled one after another, which sets the latency on a GPU."""
+    unscored_steps: int = 0
+    policy_seconds: float = 0.0
+    prm_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Result:
+    solution: str
+    answer: str | None
+    confidence: float
+    votes: dict[str, int]
+    """How many finished branches gave each answer, commonest first."""
+    agreeing: int
+    """How many of them gave the winner's."""
+    difficulty: Difficulty | None
+    indicator: float | None
+    stop_reason: StopReason
+    finish_reason: str
+    """Whether the model ended the solution ("stop") or a limit did ("length")."""
+    prompt_tokens: int
+    solution_tokens: int
+    seconds: float
+    seed: int
+    usage: Usage
+    branches: list[Branch] = field(repr=False)
+
+    def summary(self) -> dict[str, Any]:
+        """All but the branches, as flat, plain JSON."""
+        values = dict(vars(self))
+        del values["branches"]
+        usage = values.pop("usage")
+        return values | vars(usage)
+
+
+Report = Event | Result | Exception
+"""What a search tells its caller: events, and last of all a result or an error."""

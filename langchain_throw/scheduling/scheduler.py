@@ -1,0 +1,116 @@
+"""The driver on a thread of its own, so that calls from any thread or event loop share rounds."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from dataclasses import dataclass
+from queue import SimpleQueue
+
+from langchain_throw.scheduling.driver import Driver
+from langchain_throw.scheduling.jobs import Job, Report, Result
+from langchain_throw.scheduling.search import Search
+from langchain_throw.search.events import Event
+
+
+@dataclass(eq=False)
+class _Call:
+    job: Job
+    report: Callable[[Report], None]
+    is_abandoned: Callable[[], bool] = lambda: False
+    has_returned: bool = False
+
+
+class Scheduler:
+    """Events are handled by the caller, so a slow or failing handler holds up no other search.
+
+    The thread lives only while there is work, and so keeps neither a model nor the process alive.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._arrivals: list[_Call] = []
+        self._calls: set[_Call] = set()
+        self._thread: threading.Thread | None = None
+        self._is_serving = False
+
+    def solve(
+        self,
+        job: Job,
+        on_event: Callable[[Event], None] = lambda event: None,
+        is_abandoned: Callable[[], bool] = lambda: False,
+    ) -> Result:
+        """Whatever ends this call, Ctrl-C included, stops the search before the next round."""
+        reports: SimpleQueue[Report] = SimpleQueue()
+        call = _Call(job, reports.put, is_abandoned)
+        try:
+            self._submit(call)
+            while not isinstance(report := reports.get(), Result | Exception):
+                on_event(report)
+        finally:
+            call.has_returned = True
+        return _unwrap(report)
+
+    async def asolve(self, job: Job, on_event: Callable[[Event], Awaitable[None]]) -> Result:
+        reports: asyncio.Queue[Report] = asyncio.Queue()
+        loop = asyncio.get_running_loop()
+
+        def deliver(report: Report) -> None:
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(reports.put_nowait, report)
+
+        call = _Call(job, deliver, loop.is_closed)
+        try:
+            self._submit(call)
+            while not isinstance(report := await reports.get(), Result | Exception):
+                await on_event(report)
+        finally:
+            call.has_returned = True
+        return _unwrap(report)
+
+    def settle(self) -> None:
+        """If no caller is waiting, wait for the thread to let go of the models."""
+        while (thread := self._thread) and thread.is_alive():
+            with self._lock:
+                if not all(call.has_returned for call in self._calls):
+                    return
+            thread.join(0.01)
+
+    def _submit(self, call: _Call) -> None:
+        with self._lock:
+            self._arrivals.append(call)
+            self._calls.add(call)
+            if not self._is_serving:
+                # Not a daemon: one that is killed inside torch at exit aborts the process.
+                self._thread = threading.Thread(target=self._serve, name="throw", daemon=False)
+                self._thread.start()
+                self._is_serving = True
+
+    def _serve(self) -> None:
+        driver = Driver()
+        searches: dict[_Call, Search] = {}
+        while True:
+            with self._lock:
+                arrivals, self._arrivals = self._arrivals, []
+                searches = {call: search for call, search in searches.items() if search.need}
+                self._calls = {*searches, *arrivals}
+                if not self._calls:
+                    self._is_serving = False
+                    return
+            try:
+                searches |= {call: driver.add(call.job, call.report) for call in arrivals}
+                for call, search in searches.items():
+                    if search.need and (call.has_returned or call.is_abandoned()):
+                        search.end(CancelledError())
+                driver.run_round()
+            except Exception as error:  # No caller may be left waiting for ever.
+                driver.close(error)
+
+
+def _unwrap(outcome: Result | Exception) -> Result:
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome

@@ -1,0 +1,53 @@
+"""One copy of each model in the process, alive for as long as someone holds it."""
+
+from __future__ import annotations
+
+import gc
+import sys
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+from langchain_throw.scheduling.scheduler import Scheduler
+
+_T = TypeVar("_T")
+
+_resources: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+_locks: dict[Hashable, threading.Lock] = {}
+
+
+class Holder:
+    """Keeps loaded what has been asked for through it."""
+
+    def __init__(self) -> None:
+        self._held: dict[Hashable, Any] = {}
+
+    def get(self, key: Hashable, load: Callable[[], _T]) -> _T:
+        # A lock for each key: one model's load must not hold up calls to another.
+        with _locks.setdefault(key, threading.Lock()):
+            if (resource := _resources.get(key)) is None:
+                resource = _resources[key] = load()
+            self._held[key] = resource
+            return resource
+
+    def release(self) -> None:
+        if not self._held:
+            return
+        for scheduler in [each for each in self._held.values() if isinstance(each, Scheduler)]:
+            scheduler.settle()
+        self._held = {}
+        gc.collect()
+        if memory := sys.modules.get("langchain_throw.runtime.memory"):
+            memory.release_cached_memory()
+
+    # What is loaded is no part of a reasoner's value: copies start empty, and all compare equal.
+    def __reduce__(self) -> tuple[type[Holder], tuple[()]]:
+        return Holder, ()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Holder)
+
+
+def is_loaded(key: Hashable) -> bool:
+    return key in _resources

@@ -1,0 +1,126 @@
+"""The tool, the middleware and the LlamaIndex adapter."""
+
+import asyncio
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.runnables import RunnableLambda
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
+from llama_index.core.llms import ChatMessage, ImageBlock
+
+from langchain_throw import create_math_tool, llama_index
+from langchain_throw.errors import InputError
+from langchain_throw.middleware import MathRouterMiddleware, looks_like_math
+from langchain_throw.search.selection import HighestScore
+from langchain_throw.search.strategies import SampleAndSelect
+from tests.agents import calls_the_tool, scripted_model
+from tests.scripted import play, solution
+
+BOTH_WAYS = pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
+
+
+def reply_from(scripts, **limits):
+    result, _ = play(SampleAndSelect(len(scripts), HighestScore(), False), scripts, **limits)
+    return AIMessage(result.solution, response_metadata={"throw": result.summary()})
+
+
+def run(runnable, is_async, *arguments):
+    return asyncio.run(runnable.ainvoke(*arguments)) if is_async else runnable.invoke(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("scripts", "limits", "said"),
+    [
+        ([solution([0.9], 7)] * 3, {}, "Answer: 7\nTrust: high. All 3 branches"),
+        ([solution([0.9], 7)], {}, "Only one branch"),
+        ([solution([0.9], 7), *[solution([0.5], 8)] * 2], {}, "low. The branches disagree: 1 of 3"),
+        ([solution([0.9], None)], {}, "No answer: the solver did not reach one"),
+        ([solution([1] * 9, 7)], {"token_budget": 3}, "No answer: the solver ran out of tokens"),
+        ([solution([1], 7), solution([1] * 9, 8)], {"token_budget": 6}, "best answer so far"),
+        ([solution([1] * 999, 7)], {}, "[...]"),
+    ],
+)
+def test_the_tool_says_how_far_to_trust_the_answer(scripts, limits, said):
+    content = create_math_tool(RunnableLambda(lambda _: reply_from(scripts, **limits))).invoke("?")
+    assert said in content
+    assert len(content) < 1600
+
+
+def test_an_agent_streams_the_stages_but_not_the_tools_inner_text(reasoner):
+    model = scripted_model(calls_the_tool("1+1?"), "Done.")
+    agent = create_agent(model, [create_math_tool(reasoner)], checkpointer=InMemorySaver())
+    config = {"configurable": {"thread_id": "1"}}
+    chunks = list(agent.stream({"messages": "Go."}, config, stream_mode=["messages", "custom"]))
+    assert [chunk[0].type for mode, chunk in chunks if mode == "messages"] == ["ai", "tool", "ai"]
+    assert [chunk["name"] for mode, chunk in chunks if mode == "custom"][-1] == "throw.selected"
+    stored = agent.get_state(config).values["messages"][2]
+    assert stored.artifact["solution"] == reasoner.invoke("1+1?").text
+
+
+@BOTH_WAYS
+def test_a_bad_problem_goes_back_to_the_model_through_a_tool_node(reasoner, is_async):
+    builder = StateGraph(MessagesState).add_node(ToolNode([create_math_tool(reasoner)]))
+    graph = builder.add_edge(START, "tools").compile()
+    message = run(graph, is_async, {"messages": [calls_the_tool(" ")]})["messages"][-1]
+    assert (message.status, message.text[:21]) == ("error", "The question is empty")
+
+
+@BOTH_WAYS
+def test_the_middleware_routes_math_and_leaves_the_rest(reasoner, is_async):
+    heard = []
+
+    def solve(conversation):
+        heard.append([message.text for message in conversation])
+        return reply_from([solution([1], 4 if "2 + 2" in conversation[-1].text else None)])
+
+    agent = create_agent(
+        scripted_model(calls_the_tool("?"), "Hello.", "I will try."),
+        [create_math_tool(reasoner)],
+        middleware=[MathRouterMiddleware(RunnableLambda(solve))],
+        checkpointer=InMemorySaver(),
+    )
+    config = {"configurable": {"thread_id": "1"}}
+    replies = [
+        run(agent, is_async, {"messages": [HumanMessage(text)]}, config)["messages"][-1].text
+        for text in ("Hi!", "What is 2 + 2?", "What is 3 + 3?")
+    ]
+    assert replies == ["Hello.", "The answer is 4", "I will try."]
+    assert heard[0] == ["Hi!", "Hello.", "What is 2 + 2?"]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_math"),
+    [
+        ("Pens cost $3 each. How much do 14 pens cost?", True),
+        ("What is 17*23?", True),
+        ("Solve 2x + 3 = 7.", True),
+        (r"Simplify \frac{6}{8}.", True),
+        ("What is the capital of France?", False),
+        ("How many tickets came in on 2024-03-15?", False),
+        ("Find flights for 2 adults on 12 May.", False),
+        ("What is wrong here?\n```\nx = 1 + 2\n```", False),
+    ],
+)
+def test_what_counts_as_math(text, is_math):
+    assert looks_like_math(text) == is_math
+
+
+async def test_llama_index_gives_the_reasoners_solution_every_way(reasoner):
+    llm, chat = llama_index.ThrowLLM(reasoner=reasoner), [ChatMessage("1+1?")]
+    texts = [
+        llm.complete("1+1?").text,
+        llm.chat(chat).message.content,
+        (await llm.acomplete("1+1?")).text,
+        *(response.delta for response in llm.stream_complete("1+1?")),
+        *[response.delta async for response in await llm.astream_complete("1+1?")],
+    ]
+    assert texts == [reasoner.invoke("1+1?").text] * 5
+    assert (llm.metadata.context_window, llm.metadata.num_output) == (1024, 8)
+    tool = llama_index.create_math_tool(reasoner)
+    assert tool.call(problem="?").content == (await tool.acall(problem="?")).content
+    assert tool.call(problem="?").content.startswith("No answer")
+    with pytest.raises(InputError, match="'image'"):
+        llm.chat([ChatMessage(blocks=[ImageBlock(image=b"cat")])])

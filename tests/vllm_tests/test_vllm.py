@@ -1,0 +1,161 @@
+"""Real vLLM with SmolLM2-135M: in this process, and as servers on loopback.
+
+`.ci/vllm` installs vLLM's CPU build in an environment of its own and runs these.
+"""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import httpx
+import pytest
+from tenacity import Retrying, stop_after_delay, wait_fixed
+
+from langchain_throw import ThrowReasoner
+from langchain_throw.engine import Engine
+from langchain_throw.errors import ServerError
+from langchain_throw.presets import SMOL
+from tests.checkpoints import SMALL_MODEL
+from tests.prm_checkpoints import SmallPrm, scores_through_forks
+
+KEY = "a-test-key"
+APPLES = "Tom has 3 apples and buys 4 more. How many apples does he have?"
+STORY = "Write a very long story about a dragon."
+FIELDS = {
+    "model": SMALL_MODEL,
+    "dtype": "float32",
+    "system_prompt": SMOL.system_prompt,
+    "max_tokens": 70,
+    "seed": 0,
+}
+FORKING = {"n": 2, "stage1_tokens": 9, "hard_threshold": 0, "k_hard": 1, "branch_factor": 2}
+
+
+def eventually(check, seconds=60):
+    return Retrying(stop=stop_after_delay(seconds), wait=wait_fixed(0.2), reraise=True)(check)
+
+
+@contextmanager
+def serving(model, *flags):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", model]
+    command += ["--host", "127.0.0.1", "--port", str(port), "--api-key", KEY, "--enforce-eager"]
+    command += ["--dtype", "float32", "--max-model-len", "2048", "--gpu-memory-utilization", "0.1"]
+    environment = os.environ | {
+        "VLLM_CPU_KVCACHE_SPACE": "1",
+        "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    }
+    with subprocess.Popen([*command, *flags], env=environment, start_new_session=True) as server:
+        try:
+            url = f"http://127.0.0.1:{port}"
+            eventually(lambda: server.poll() is not None or httpx.get(f"{url}/health"), 400)
+            assert server.poll() is None
+            yield url
+        finally:
+            if server.poll() is None:
+                os.killpg(server.pid, signal.SIGKILL)
+
+
+def metric(url, name):
+    text = httpx.get(f"{url}/metrics").text
+    return sum(map(float, re.findall(rf"^vllm:{name}{{.*}} (\S+)$", text, re.MULTILINE)))
+
+
+@pytest.fixture(scope="module")
+def local():
+    with ThrowReasoner(**FIELDS, backend="transformers") as reasoner:
+        yield reasoner
+
+
+def check_against_the_local_runtime(reasoner, local):
+    """Greedy text and its score survive a stage boundary and a fork, and seeds are kept to."""
+    greedy = {"temperature": 0, "selection": "highest", **FORKING}
+    ours, theirs = local.invoke(APPLES, **greedy), reasoner.invoke(APPLES, **greedy)
+    assert (theirs.text, theirs.usage_metadata) == (ours.text, ours.usage_metadata)
+    assert theirs.response_metadata["throw"]["answer"] == "7"
+    confidences = [reply.response_metadata["throw"]["confidence"] for reply in (ours, theirs)]
+    assert confidences[1] == pytest.approx(confidences[0], abs=0.05)
+    replies = reasoner.batch([STORY] * 2, n=1, max_tokens=16)
+    assert (
+        replies[0].text
+        == replies[1].text
+        != reasoner.invoke(STORY, n=1, max_tokens=16, seed=1).text
+    )
+
+
+class TestServer:
+    @pytest.fixture(scope="class")
+    def url(self):
+        with serving(SMALL_MODEL) as url:
+            yield url
+
+    def test_it_samples_what_the_local_runtime_does(self, url, local):
+        check_against_the_local_runtime(ThrowReasoner(**FIELDS, base_url=url, api_key=KEY), local)
+
+    def test_pruning_stops_the_servers_work(self, url):
+        before = metric(url, "generation_tokens_total")
+        reply = ThrowReasoner(**FIELDS, base_url=url, api_key=KEY).invoke(
+            APPLES, strategy="best_of_n", max_tokens=1500, temperature=1.1
+        )
+
+        def is_idle():
+            assert metric(url, "num_requests_running") == 0
+
+        eventually(is_idle)
+        metadata = reply.response_metadata["throw"]
+        assert metadata["stop_reason"] == "bound"
+        # Each branch may sample a few more tokens before the server sees its connection close.
+        extra = metric(url, "generation_tokens_total") - before - metadata["policy_tokens"]
+        assert -16 <= extra <= 48
+
+    def test_a_wrong_key_or_model_is_named(self, url):
+        with pytest.raises(ServerError, match="Set api_key"):
+            ThrowReasoner(**FIELDS, base_url=url, api_key="wrong").invoke(APPLES)
+        with pytest.raises(ServerError, match="max-model-len"):
+            ThrowReasoner(**FIELDS, base_url=url, api_key=KEY).invoke("x " * 3000)
+
+
+def test_a_pooling_server_scores_as_the_checkpoints_authors_do(tmp_path, local):
+    prm = SmallPrm(tmp_path, "qwen", SMALL_MODEL, auto_map={}, num_labels=2)
+    tag = prm.tokenizer.convert_tokens_to_ids("<extra_0>")
+    with serving(
+        prm.folder, "--runner", "pooling", "--pooler-config", f'{{"step_tag_id": {tag}}}'
+    ) as url:
+        fields = {"prm": prm.folder, "prm_base_url": url, "api_key": KEY}
+        engine = Engine(local.overridden(**fields))
+        question = engine.options.build_question([("user", APPLES)])
+        solutions, scores, _ = scores_through_forks(engine.scorer_builder()(question), question)
+        for steps, measured in zip(solutions, scores, strict=True):
+            assert measured == pytest.approx(prm.published_scores(APPLES, steps), abs=2e-3)
+        metadata = local.invoke(APPLES, **fields, **FORKING).response_metadata["throw"]
+        assert 1 <= metadata["prm_calls"] <= 2
+
+
+def test_in_process_it_samples_what_the_local_runtime_does_and_aborts_what_it_stops(local):
+    with ThrowReasoner(**FIELDS, backend="vllm") as reasoner:
+        check_against_the_local_runtime(reasoner, local)
+        reasoner.invoke(STORY, n=4, strategy="majority", max_tokens=1500, stop=[" "])
+        assert not Engine(reasoner, reasoner.loaded_models).policy._engine.has_unfinished_requests()
+
+
+def test_a_script_with_no_main_guard_runs_and_exits_cleanly(tmp_path):
+    """As in a notebook, too: inside a running loop, with a standard output that is no file."""
+    script = tmp_path / "script.py"
+    script.write_text(f"""
+import asyncio, contextlib, io
+from langchain_throw import MathAnswerParser, ThrowReasoner
+chain = ThrowReasoner(**{FIELDS}, backend="vllm", temperature=0, n=2) | MathAnswerParser()
+async def cell():
+    with contextlib.redirect_stdout(io.StringIO()):
+        return chain.invoke({APPLES!r})
+print(asyncio.run(cell()))
+""")
+    run = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=400)
+    assert (run.returncode, run.stdout) == (0, "7\n"), run.stderr
+    assert "Traceback" not in run.stderr
