@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
+import random
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from importlib.util import find_spec
 from itertools import count
 from sys import __stderr__
 from typing import Any
 
+import numpy as np
 import torch
 
 from langchain_throw.errors import InputError, ModelLoadError, ThrowError, first_line, missing_extra
@@ -122,7 +124,7 @@ def _start(model: str, device: torch.device, dtype: str, arguments: dict[str, An
             "enforce_eager": device.type == "cpu",  # Compiling there takes minutes and a compiler.
         }
         # vLLM redirects the file behind sys.stdout as it starts, and a notebook's has none.
-        with redirect_stdout(__stderr__):
+        with redirect_stdout(__stderr__), _random_state_kept():
             engine_args = EngineArgs(**settings | arguments, trust_remote_code=False)
             return LLMEngine.from_engine_args(engine_args)
     except Exception as error:
@@ -130,6 +132,18 @@ def _start(model: str, device: torch.device, dtype: str, arguments: dict[str, An
             f"vLLM cannot start with {model!r} ({first_line(error)}). Adjust it with vllm_args, "
             "or set backend='transformers'."
         ) from error
+
+
+@contextmanager
+def _random_state_kept() -> Iterator[None]:
+    """vLLM seeds the global generators, which are the application's."""
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        torch.set_rng_state(states[2])
 
 
 def _features(token: int, logprobs: Any, index: int) -> TokenFeatures | None:

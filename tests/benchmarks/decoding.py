@@ -10,7 +10,7 @@ import time
 import torch
 from transformers import AutoModelForCausalLM
 
-from langchain_throw.engine import engine_for
+from langchain_throw.engine import Engine
 from langchain_throw.options import Options
 from langchain_throw.presets import SMOL
 from langchain_throw.runtime.checkpoints import Checkpoint
@@ -50,16 +50,18 @@ def compare(model, args):
         n=args.n,
         device=args.device,
         dtype=args.dtype,
+        backend="transformers",
         seed=0,
     )
-    engine = engine_for(options)
+    engine = Engine(options)
     engine.checkpoint.end_tokens = set()  # Both sides decode the same number of tokens.
 
     def question(tokens):
         return options.model_copy(update={"max_tokens": tokens}).build_question([("user", PROBLEM)])
 
     def ours(tokens):
-        assert engine.solve(question(tokens), options)["policy_tokens"] == args.n * tokens
+        result = engine.scheduler.solve(engine.job(question(tokens)))
+        assert result.usage.policy_tokens == args.n * tokens
 
     our_seconds = best_seconds(ours, args.tokens, args.repeats)
 

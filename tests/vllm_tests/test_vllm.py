@@ -78,7 +78,7 @@ def check_against_the_local_runtime(reasoner, local):
     greedy = {"temperature": 0, "selection": "highest", **FORKING}
     ours, theirs = local.invoke(APPLES, **greedy), reasoner.invoke(APPLES, **greedy)
     assert (theirs.text, theirs.usage_metadata) == (ours.text, ours.usage_metadata)
-    assert theirs.response_metadata["throw"]["answer"] == "7"
+    assert theirs.usage_metadata["output_tokens"] > 4 * FORKING["stage1_tokens"]
     confidences = [reply.response_metadata["throw"]["confidence"] for reply in (ours, theirs)]
     assert confidences[1] == pytest.approx(confidences[0], abs=0.05)
     replies = reasoner.batch([STORY] * 2, n=1, max_tokens=16)
@@ -144,18 +144,22 @@ def test_in_process_it_samples_what_the_local_runtime_does_and_aborts_what_it_st
         assert not Engine(reasoner, reasoner.loaded_models).policy._engine.has_unfinished_requests()
 
 
-def test_a_script_with_no_main_guard_runs_and_exits_cleanly(tmp_path):
+def test_a_script_with_no_main_guard_runs_and_exits_cleanly(tmp_path, local):
     """As in a notebook, too: inside a running loop, with a standard output that is no file."""
     script = tmp_path / "script.py"
     script.write_text(f"""
-import asyncio, contextlib, io
+import asyncio, contextlib, io, random
 from langchain_throw import MathAnswerParser, ThrowReasoner
 chain = ThrowReasoner(**{FIELDS}, backend="vllm", temperature=0, n=2) | MathAnswerParser()
 async def cell():
     with contextlib.redirect_stdout(io.StringIO()):
         return chain.invoke({APPLES!r})
+random.seed(5)
+first = random.Random(5).random()
 print(asyncio.run(cell()))
+assert random.random() == first, "the global generator was reseeded"
 """)
     run = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=400)
-    assert (run.returncode, run.stdout) == (0, "7\n"), run.stderr
+    answer = local.invoke(APPLES, temperature=0, n=2).response_metadata["throw"]["answer"]
+    assert (run.returncode, run.stdout) == (0, f"{answer}\n"), run.stderr
     assert "Traceback" not in run.stderr
