@@ -10,6 +10,7 @@ from langchain_throw.search.branches import Path
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _WHY_STOPPED = {
     "bound": ", which cannot change the answer",
+    "unpromising": ", unlikely to change the answer",
     "timeout": ": the time is up",
     "token_budget": ": the token budget is spent",
 }

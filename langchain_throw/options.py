@@ -35,7 +35,13 @@ from langchain_throw.presets import (
 from langchain_throw.search.protocols import Question
 from langchain_throw.search.selection import HighestScore, Selection, Vote
 from langchain_throw.search.settings import PaperRow, ThrowSettings, paper_settings
-from langchain_throw.search.strategies import BeamSearch, SampleAndSelect, Strategy, Throw
+from langchain_throw.search.strategies import (
+    BeamSearch,
+    BestFirst,
+    SampleAndSelect,
+    Strategy,
+    Throw,
+)
 
 StrategyName = Literal["throw", "best_of_n", "majority", "beam_search", "random"]
 DtypeName = Literal["float32", "bfloat16", "float16", "int8"]
@@ -117,6 +123,8 @@ class Options(BaseModel):
     """The highest score wins, a vote weighted by score, or one vote each."""
     early_stop: bool = True
     """Stop the branches that cannot change the answer."""
+    optimize: Literal["latency", "tokens"] = "latency"
+    """'tokens' advances a few branches at a time: less work in all, in more rounds."""
 
     paper_settings: PaperRow | None = None
     """Take THROW's settings from this row of the paper's table A-1, not from the preset."""
@@ -183,6 +191,8 @@ class Options(BaseModel):
             raise InputError(
                 f"token_budget={self.token_budget} is under one token for each of n={n}."
             )
+        if self.optimize == "tokens" and (self.strategy != "throw" or not self.early_stop):
+            raise InputError("optimize='tokens' needs strategy='throw' and early_stop.")
         if self.base_url and self.backend == "transformers":
             raise InputError("base_url runs the policy on a server. Leave backend unset.")
         if self.strategy == "majority" and self.selection not in (None, "majority"):
@@ -234,6 +244,8 @@ class Options(BaseModel):
     def build_strategy(self) -> Strategy:
         plan = self.resolve()
         selection = SELECTIONS[plan.selection]
+        if self.optimize == "tokens":
+            return BestFirst(plan.search, selection)
         if self.strategy in ("throw", "random"):
             return Throw(plan.search, selection, self.early_stop, self.strategy == "random")
         baseline = BeamSearch if self.strategy == "beam_search" else SampleAndSelect

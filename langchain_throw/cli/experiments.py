@@ -73,7 +73,7 @@ def evaluate(
     _publish(tally.report(notes * batch), out, as_json)
 
 
-@with_options(["preset", "paper_settings", "early_stop", *_SEARCH])
+@with_options(["preset", "paper_settings", "early_stop", "optimize", *_SEARCH])
 def replay(
     file: _Recording,
     strategy: _Strategies = None,

@@ -12,6 +12,7 @@ import numpy as np
 from langchain_throw.evaluation.intervals import accuracy_interval, difference_interval
 from langchain_throw.evaluation.records import FORMAT_VERSION, Record
 from langchain_throw.evaluation.variants import TRUNCATING, Variant
+from langchain_throw.search.strategies import Throw
 
 Row = dict[str, Any]
 
@@ -49,7 +50,12 @@ class Tally:
             if ours.options.strategy == lead and other.n == ours.n and _is_rival(ours, other)
         ]
         pool = next((v for v in self._variants if self._has(v.name, "pass_at_1")), None)
-        throws = [variant for variant in self._variants if variant.options.strategy == "throw"]
+        throws = [
+            variant
+            for variant in self._variants
+            if isinstance(variant.options.build_strategy(), Throw)
+            and variant.options.strategy == "throw"
+        ]
         return {
             "format_version": FORMAT_VERSION,
             **rows[self._variants[0].name],

@@ -10,12 +10,14 @@ import torch
 
 from langchain_throw.errors import OutOfMemoryError
 
-GROWTH = 1.25
-"""How much room a tree takes when it grows, for each slot in use."""
+_GROWTH = 1.25
 
 _SPARE_SLOTS = 128
 # Attention reads dead slots too, but dropping them copies all the live ones.
 _MAX_DEAD_SHARE = 0.15
+
+SLOTS_PER_TOKEN = _GROWTH / (1 - _MAX_DEAD_SHARE)
+"""The most room that a tree takes for a live token, with dead slots and room to grow."""
 
 
 class KVTree:
@@ -26,7 +28,7 @@ class KVTree:
         self._sequences: list[CachedSequence] = []
         # Per layer: (keys and values, heads, slots, head size).
         self._layers: dict[int, torch.Tensor] = {}
-        self._may_have_dead_slots = False
+        self._most_dead = 0
 
     def add_sequence(self, parent: CachedSequence | None = None) -> CachedSequence:
         """Start a sequence: empty, or a fork that shares all of `parent`'s tokens."""
@@ -36,12 +38,11 @@ class KVTree:
 
     def remove_sequence(self, sequence: CachedSequence) -> None:
         self._sequences.remove(sequence)
-        self._may_have_dead_slots = True
+        self._most_dead += len(sequence.slots)
 
     def truncate(self, sequence: CachedSequence, length: int) -> None:
-        if length < len(sequence.slots):
-            del sequence.slots[length:]
-            self._may_have_dead_slots = True
+        self._most_dead += len(sequence.slots[length:])
+        del sequence.slots[length:]
 
     def allocate(self) -> int:
         self.size += 1
@@ -53,7 +54,7 @@ class KVTree:
         start = self.size - count
         stored = self._layers.get(layer)
         if stored is None or stored.shape[2] < self.size:
-            grown = keys.new_empty(2, heads, int(self.size * GROWTH) + _SPARE_SLOTS, head_size)
+            grown = keys.new_empty(2, heads, int(self.size * _GROWTH) + _SPARE_SLOTS, head_size)
             if stored is not None:
                 grown[:, :, :start] = stored[:, :, :start]
             stored = self._layers[layer] = grown
@@ -64,11 +65,11 @@ class KVTree:
     @torch.inference_mode()
     def compact(self) -> None:
         """Reclaim the slots that no sequence uses, once there are enough of them."""
-        if not self._may_have_dead_slots:
+        if self._most_dead <= self.size * _MAX_DEAD_SHARE:
             return
-        self._may_have_dead_slots = False
         live = sorted({slot for sequence in self._sequences for slot in sequence.slots})
-        if len(live) >= self.size * (1 - _MAX_DEAD_SHARE):
+        self._most_dead = self.size - len(live)
+        if self._most_dead <= self.size * _MAX_DEAD_SHARE:
             return
         # Allocated first: running out of memory between two layers would scramble the cache.
         first = self._layers[0]
@@ -79,7 +80,7 @@ class KVTree:
         moved_to = {old: new for new, old in enumerate(live)}
         for sequence in self._sequences:
             sequence.slots = [moved_to[slot] for slot in sequence.slots]
-        self.size = len(live)
+        self.size, self._most_dead = len(live), 0
 
 
 @dataclass(eq=False)

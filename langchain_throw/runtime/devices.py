@@ -26,6 +26,13 @@ def choose_dtype(name: str | None, device: torch.device) -> str:
     return name or ("bfloat16" if _has_fast_bfloat16(device) else "float32")
 
 
+def cheap_rows(device: torch.device, dtype: str) -> int:
+    """Up to about this many rows, a pass waits on reading the weights and not on arithmetic."""
+    if device.type != "cpu":
+        return 128 if device.type == "cuda" else 16
+    return 16 if dtype == "bfloat16" and _has_fast_bfloat16(device) else 6
+
+
 def _has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)

@@ -10,7 +10,7 @@ import torch
 from transformers import AutoModel
 
 from langchain_throw.errors import ModelLoadError
-from langchain_throw.runtime.cache import GROWTH
+from langchain_throw.runtime.cache import SLOTS_PER_TOKEN
 from langchain_throw.runtime.checkpoints import Checkpoint
 
 _GB = 1e9
@@ -41,12 +41,12 @@ class Footprint:
 
 
 def token_bytes(checkpoint: Checkpoint, dtype: str) -> float:
-    """The KV memory of one token, with a tree's room to grow."""
+    """The KV memory of one token, with a tree's spare room."""
     config = checkpoint.config
     heads = config.num_attention_heads
     head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
     size = getattr(config, "num_key_value_heads", heads) * head_size
-    return 2 * config.num_hidden_layers * size * _width(dtype) * GROWTH
+    return 2 * config.num_hidden_layers * size * _width(dtype) * SLOTS_PER_TOKEN
 
 
 def free_bytes(device: torch.device) -> float:

@@ -10,7 +10,7 @@ from langchain_throw.search.branches import Branch, Path, Status
 
 Difficulty = Literal["easy", "hard"]
 Interruption = Literal["timeout", "token_budget"]
-PruneReason = Literal["truncation", "bound", Interruption]
+PruneReason = Literal["truncation", "bound", "unpromising", Interruption]
 StopReason = Literal["completed", "bound", "no_answer", Interruption]
 
 

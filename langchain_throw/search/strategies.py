@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Protocol
 
 from langchain_throw.search.branches import Branch, rank
@@ -22,6 +23,7 @@ from langchain_throw.search.events import (
 )
 from langchain_throw.search.selection import Selection
 from langchain_throw.search.settings import ThrowSettings
+from langchain_throw.search.thrift import Thrift
 
 Bound = Callable[[Sequence[Branch]], list[Branch]]
 """Picks the open branches to stop now."""
@@ -66,9 +68,8 @@ class Throw:
         # Stage I: short partial solutions show how hard the question is.
         bound = self._stage1_bound if self.early_stop else None
         bounded = yield from _stage(1, branches, settings.stage1_tokens, self.selection, bound)
-        indicator = sum(map(self._is_low, branches)) / settings.n
-        is_hard = indicator >= settings.hard_threshold
-        yield Classified(indicator, "hard" if is_hard else "easy")
+        yield (classified := _classify(branches, settings))
+        is_hard = classified.difficulty == "hard"
 
         # Truncation. A branch that has already ended keeps its place in the ranking.
         k = settings.k_hard if is_hard else settings.k_easy
@@ -83,15 +84,39 @@ class Throw:
         # Stage II: the survivors run to their end.
         yield from _finish(2, branches, self.selection, self.early_stop, bounded)
 
-    def _is_low(self, branch: Branch) -> bool:
-        return not branch.steps or branch.score < self.settings.score_threshold
-
     def _stage1_bound(self, branches: Sequence[Branch]) -> list[Branch]:
         needless = self.selection.needless(branches, self.settings.branch_factor)
         if needless == _open(branches):
             return needless
         # A branch that is not low yet may become so, and that would move the indicator.
-        return [branch for branch in needless if self._is_low(branch)]
+        return [branch for branch in needless if _is_low(branch, self.settings)]
+
+
+@dataclass(frozen=True)
+class BestFirst:
+    """THROW's pruning at every step: only the most promising few advance, and the rest wait."""
+
+    settings: ThrowSettings
+    selection: Selection
+    thrift: Thrift = field(default_factory=Thrift)
+
+    @property
+    def n(self) -> int:
+        return self.settings.n
+
+    @property
+    def width(self) -> int:
+        return self.n
+
+    def run(self, branches: list[Branch]) -> Iterator[Command | Event]:
+        yield StageStarted(1, snapshot(branches))
+        while running := self.thrift.most_promising(branches):
+            yield Extend(running, math.inf, "at_step")
+            yield from _prune(self.thrift.unpromising(branches, self.selection), "unpromising")
+        yield Scored(1, snapshot(branches))
+        yield _classify([branch for branch in branches if branch.steps] or branches, self.settings)
+        was_cut = any(branch.status == "pruned" for branch in branches)
+        yield from _finish(1, branches, self.selection, early_stop=False, bounded=was_cut)
 
 
 @dataclass(frozen=True)
@@ -140,6 +165,19 @@ class BeamSearch:
             yield from _prune(ranked[k:], "truncation")
             branches = branches + (yield from _expand(ranked[:k], ways))
         yield from _finish(_BEAM_STEPS, branches, self.selection, self.early_stop, bounded)
+
+
+def _classify(branches: Sequence[Branch], settings: ThrowSettings) -> Classified:
+    indicator = sum(_is_low(branch, settings) for branch in branches) / len(branches)
+    return Classified(indicator, "hard" if indicator >= settings.hard_threshold else "easy")
+
+
+def _is_low(branch: Branch, settings: ThrowSettings) -> bool:
+    """Judged on the steps that are complete within L1."""
+    ends = accumulate(step.tokens for step in branch.steps)
+    steps = zip(branch.steps, ends, strict=True)
+    scores = [step.score for step, end in steps if end <= settings.stage1_tokens]
+    return not scores or math.prod(scores) < settings.score_threshold
 
 
 def _expand(parents: Sequence[Branch], ways: int) -> Generator[Command | Event, None, list[Branch]]:

@@ -23,6 +23,7 @@ FIELDS = {
     "system_prompt": SMOL.system_prompt,
     "max_tokens": 70,
 }
+FORKING = {"stage1_tokens": 20, "hard_threshold": 0, "k_hard": 1, "branch_factor": 2}
 
 
 def apples(have, buy):
@@ -62,6 +63,30 @@ def test_the_bound_leaves_best_of_n_its_winner():
         assert bounded.text == full.text
         saved += full.usage_metadata["output_tokens"] - bounded.usage_metadata["output_tokens"]
     assert saved > 0
+
+
+def test_drafts_save_rounds_and_change_no_token(engine, monkeypatch):
+    options = Options(**FIELDS, n=3, seed=0, early_stop=False, **FORKING)
+    job, advance = (
+        Engine(options).job(options.build_question([("user", apples(3, 4))])),
+        engine.policy.advance,
+    )
+
+    def run(rows):
+        rounds = []
+        monkeypatch.setattr(engine.policy, "cheap_rows", rows)
+        monkeypatch.setattr(
+            engine.policy, "advance", lambda limits: rounds.append(1) or advance(limits)
+        )
+        return engine.scheduler.solve(job), len(rounds)
+
+    (plain, plain_rounds), (drafted, drafted_rounds) = run(0), run(16)
+    assert [b.text for b in drafted.branches] == [b.text for b in plain.branches]
+    assert [b.score for b in drafted.branches] == pytest.approx(
+        [b.score for b in plain.branches], abs=1e-3
+    )
+    assert drafted.usage.policy_tokens == plain.usage.policy_tokens
+    assert drafted_rounds < 0.9 * plain_rounds
 
 
 def test_a_chain_solves_a_problem():

@@ -18,6 +18,7 @@ from langchain_throw.search.settings import ThrowSettings
         ({"preset": "small"}, "'smol'"),
         ({"strategy": "majority", "selection": "highest"}, "scores nothing"),
         ({"token_budget": 7}, "under one token for each of n=8"),
+        ({"strategy": "majority", "optimize": "tokens"}, "needs strategy='throw'"),
         ({"stop": [""]}, "at least 1 character"),
         ({"base_url": "localhost:8000"}, "looks like http://"),
         ({"base_url": "http://localhost:1", "backend": "transformers"}, "Leave backend unset"),

@@ -94,6 +94,7 @@ def test_batch_mates_do_not_change_a_seeded_search(tiny, device):
 @pytest.mark.parametrize("temperature", [0, 1])
 def test_a_fork_continues_its_parent_with_a_random_stream_of_its_own(tiny, temperature):
     policy, parent = engine_on(tiny, "cpu", "float32").policy, Branch((0,))
+    policy.cheap_rows = 0
     policy.start(replace(QUESTION, temperature=temperature), [parent], (), math.inf)
     policy.advance({parent: 9})
     parent.length = 1
@@ -108,6 +109,7 @@ def test_a_fork_continues_its_parent_with_a_random_stream_of_its_own(tiny, tempe
 
 def test_a_fork_starts_where_the_search_is_though_its_parent_ran_ahead(tiny):
     policy, parent = engine_on(tiny).policy, Branch((0,))
+    policy.cheap_rows = 0
     policy.start(replace(QUESTION, temperature=0), [parent], None, math.inf)
     ids = [policy.advance({parent: 9})[0][1].id for _ in range(6)]
     parent.length = 2

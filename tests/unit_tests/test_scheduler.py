@@ -33,13 +33,14 @@ def rounds(monkeypatch):
     log, advance = SimpleNamespace(trees=[], before=lambda: None), LocalPolicy.advance
 
     def logged(policy, limits):
-        trees = {policy._sequences[branch].tree for branch in limits}
+        trees = {policy._open[branch].sequence.tree for branch in limits}
         log.trees.append(len(trees))
         log.peak_slots = max(
             getattr(log, "peak_slots", 0),
-            sum(tree.size for tree in {each.tree for each in policy._sequences.values()}),
+            sum(tree.size for tree in {each.sequence.tree for each in policy._open.values()}),
         )
         log.before()
+        policy.cheap_rows = 0  # No drafts, so that a round is one token.
         return advance(policy, limits)
 
     monkeypatch.setattr(LocalPolicy, "advance", logged)
@@ -112,7 +113,7 @@ def test_questions_queue_when_the_kv_budget_is_full(reasoner, rounds, gather, ti
     budget = slots * token_bytes(Checkpoint(tiny), "float32") / 1e9
     assert texts(reasoner.batch(QUESTIONS[:12], kv_cache_gb=budget)) == alone
     assert 1 < max(rounds.trees) < 12
-    assert rounds.peak_slots <= slots
+    assert rounds.peak_slots <= slots / 0.85  # The budget allows for dead slots.
 
 
 def test_searches_that_outgrow_the_budget_together_all_finish(reasoner, rounds, gather, tiny):
@@ -122,7 +123,7 @@ def test_searches_that_outgrow_the_budget_together_all_finish(reasoner, rounds, 
     replies = reasoner.batch(QUESTIONS[:6], kv_cache_gb=budget, max_tokens=120)
     assert texts(replies) == texts(alone)
     assert max(rounds.trees) > 3
-    assert rounds.peak_slots <= 1500
+    assert rounds.peak_slots <= 1500 / 0.85
 
 
 def test_a_question_that_outgrows_the_budget_alone_is_an_error(reasoner):

@@ -10,7 +10,8 @@ from langchain_throw.search.events import Expanded, Pruned, StageStarted
 from langchain_throw.search.protocols import Token, text_of
 from langchain_throw.search.selection import HighestScore, Vote
 from langchain_throw.search.settings import ThrowSettings, paper_settings
-from langchain_throw.search.strategies import BeamSearch, SampleAndSelect, Throw
+from langchain_throw.search.strategies import BeamSearch, BestFirst, SampleAndSelect, Throw
+from langchain_throw.search.thrift import Thrift
 from tests.scripted import QUESTION, ScriptedPolicy, ScriptedScorer, of_kind, play, solution
 
 SETTINGS = ThrowSettings(4, 0.75, k_easy=2, k_hard=1, branch_factor=2, stage1_tokens=3)
@@ -137,6 +138,23 @@ def test_beam_search_keeps_a_quarter_after_each_step_of_any_length(jitter):
     assert [event.parent.path for event in of_kind(Expanded, events)] == [(1,), (1, 2)]
     assert (result.solution, result.solution_tokens) == ("step\nstep\nThe answer is 3", 39 + 4 + 2)
     assert (result.confidence, result.usage.depth) == (pytest.approx(0.9 * 0.8 * 0.8), 40 + 5 + 2)
+
+
+def test_thrift_accepts_a_good_answer_without_opening_the_other_branches():
+    scripts = [solution([0.9, 1], 1), solution([0.2] + [1] * 9, 2), *[solution([1], 3)] * 2]
+    result, events = play(BestFirst(SETTINGS, HighestScore(), Thrift(width=1)), scripts)
+    assert (result.answer, result.stop_reason) == ("3", "bound")
+    assert [branch.length for branch in result.branches] == [2, 2, 2, 0]
+    assert (result.indicator, of_kind(Pruned, events)[0].reason) == (1 / 3, "unpromising")
+
+
+def test_thrift_drops_what_could_win_only_by_a_little_and_ends_a_vote_at_a_lead_of_two():
+    scripts = [solution([0.4], 1), solution([0.5, 1], 2), solution([0.7, 1], 3), solution([0.1], 4)]
+    result, _ = play(BestFirst(SETTINGS, HighestScore()), scripts)
+    assert (result.answer, result.branches[1].status) == ("3", "pruned")
+    scripts = [solution([1], answer) for answer in (1, 2, 1, 1, 2, 2, 2, 2)]
+    result, _ = play(BestFirst(replace(SETTINGS, n=8), Vote(weighted=True)), scripts)
+    assert result.votes == {"1": 3, "2": 1}
 
 
 def test_a_token_budget_gives_the_best_answer_so_far():
