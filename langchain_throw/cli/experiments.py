@@ -51,11 +51,11 @@ def evaluate(
     ] = False,
     as_json: AsJson = False,
     *,
-    options: Options,
+    settings: dict[str, Any],
 ) -> None:
     """Run a set of problems, and report accuracy, tokens and time. Run it again to resume."""
     problems, seeds = read_problems(file)[:limit], values_of("seed", seed) or [0]
-    variants = _variants(options, strategy, baseline, n, stage1_tokens)
+    variants = _variants(settings, strategy, baseline, n, stage1_tokens)
 
     from langchain_throw.evaluation import runs
 
@@ -85,7 +85,7 @@ def replay(
     out: Annotated[Path | None, typer.Option(file_okay=False, help="Save the report here.")] = None,
     as_json: AsJson = False,
     *,
-    options: Options,
+    settings: dict[str, Any],
 ) -> None:
     """Run the search over recorded samples, with no model."""
     from langchain_throw.evaluation.recordings import Recording
@@ -93,7 +93,7 @@ def replay(
 
     recording = Recording(file, tokenizer)
     baseline = baseline or ["best_of_n", "majority", "random"]
-    variants = _variants(recording.options(options), strategy, baseline, n, stage1_tokens)
+    variants = _variants(recording.settings(settings), strategy, baseline, n, stage1_tokens)
     pools = recording.pools(max(variant.n for variant in variants))
     with progress_bar() as progress:
         total = min(recording.size, limit or recording.size)
@@ -123,7 +123,7 @@ def tune(
     tokenizer: _Tokenizer = SMOL.model,
     as_json: AsJson = False,
     *,
-    options: Options,
+    settings: dict[str, Any],
 ) -> None:
     """Find the cheapest setting that keeps the baseline's accuracy on recorded samples."""
     from langchain_throw.evaluation import tuning
@@ -132,7 +132,7 @@ def tune(
     axes = stage1_tokens, score_threshold, hard_threshold, k_easy, k_hard, branch_factor, selection
     grid = tuning.Grid(*map(values_of, ["stage1_tokens", *_SEARCH], axes))
     recording = Recording(file, tokenizer)
-    base = recording.options(options).resolve()
+    base = Options(**recording.settings(settings)).resolve()
     out.parent.mkdir(parents=True, exist_ok=True)
     with progress_bar() as progress:
         pools = progress.track(recording.pools(base.search.n), recording.size, description="Tuning")
@@ -146,13 +146,14 @@ def tune(
 
 
 def _variants(
-    options: Options, strategy: _Several, baseline: _Several, n: _Several, lengths: _Several
+    settings: dict[str, Any], strategy: _Several, baseline: _Several, n: _Several, lengths: _Several
 ) -> list[Variant]:
+    sizes = values_of("n", n)
     return make_variants(
-        options,
+        Options.model_validate(settings | {"n": max(sizes, default=settings.get("n"))}),
         values_of("strategy", strategy),
         values_of("strategy", baseline),
-        values_of("n", n),
+        sizes,
         values_of("stage1_tokens", lengths),
     )
 

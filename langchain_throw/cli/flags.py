@@ -44,7 +44,7 @@ def values_of(name: str, texts: list[str] | None) -> list[Any]:
 
 
 def with_options(names: Iterable[str]) -> Callable[[_Command], _Command]:
-    """Replace the command's `options` parameter by flags for these fields."""
+    """Replace the command's `settings` parameter, a dict, by flags for these fields."""
     flags = {name: _flag(name) for name in names}
 
     def decorate(command: _Command) -> _Command:
@@ -53,11 +53,10 @@ def with_options(names: Iterable[str]) -> Callable[[_Command], _Command]:
             settings = {name: values.pop(name) for name in flags}
             if separator := settings.get("prm_separator"):  # A shell passes \n as two characters.
                 settings["prm_separator"] = separator.replace("\\n", "\n")
-            options = Options(**settings)
-            command(options=options, **values)
+            command(settings=settings, **values)
 
         own = inspect.signature(command, eval_str=True).parameters
-        parameters = [*(own[name] for name in own if name != "options"), *flags.values()]
+        parameters = [*(own[name] for name in own if name != "settings"), *flags.values()]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.table import Table
@@ -28,10 +28,10 @@ def fit_prm(
     limit: Limit = None,
     as_json: AsJson = False,
     *,
-    options: Options,
+    settings: dict[str, Any],
 ) -> None:
     """Fit a PRM head for a policy. Run it again to resume."""
-    problems = read_problems(file)[:limit]
+    options, problems = Options(**settings), read_problems(file)[:limit]
     stderr.print(plain(f"Loading {options.resolve().model}"))
 
     from langchain_throw.evaluation.head_training import HeadTraining
@@ -57,10 +57,10 @@ def check_prm(
     name: Annotated[str | None, typer.Argument(help="The PRM; the same as --prm.")] = None,
     as_json: AsJson = False,
     *,
-    options: Options,
+    settings: dict[str, Any],
 ) -> None:
     """Check that a PRM loads, and scores wrong steps under right ones."""
-    options = options.overridden(prm=name or options.prm)
+    options = Options.model_validate(settings | {"prm": name or settings["prm"]})
     stderr.print(plain(f"Loading {options.resolve().prm}"))
 
     from langchain_throw.evaluation import prm_check

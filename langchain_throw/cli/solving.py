@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.live import Live
@@ -20,9 +20,10 @@ def solve(
     question: Annotated[str, typer.Argument(help="A math problem, in quotes.")],
     as_json: AsJson = False,
     *,
-    options: Options,
+    settings: dict[str, Any],
 ) -> None:
     """Solve one problem, and show the stages of the search."""
+    options = Options(**settings)
     prepared = options.build_question([("user", question)])
     stderr.print(plain(f"Loading {options.resolve().model}"))
 

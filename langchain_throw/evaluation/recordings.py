@@ -22,7 +22,6 @@ from langchain_throw.evaluation.records import (
     json_lines,
     read_settings,
 )
-from langchain_throw.options import Options
 from langchain_throw.presets import PRESETS
 
 _SEPARATOR = "\n\n"
@@ -61,18 +60,14 @@ class Recording:
         self._variant = max(sizes, key=lambda variant: min(sizes[variant]))
         self.n, self.size = min(sizes[self._variant]), len(sizes[self._variant])
 
-    def options(self, flags: Options) -> Options:
+    def settings(self, flags: dict[str, Any]) -> dict[str, Any]:
         """The flags over the recorded run's models; for another's recording, over the paper's."""
-        recorded: dict[str, Any] = {"preset": flags.preset or "paper", "n": flags.n or self.n}
+        recorded: dict[str, Any] = {"preset": "paper", "n": self.n}
         if self._variant and self.path.with_name(SETTINGS).exists():
-            settings = read_settings(self.path.parent)
-            recorded |= {
-                key: settings[key] for key in ("model", "prm", "system_prompt", "max_tokens")
-            }
-            recorded["preset"] = flags.preset or (
-                settings["preset"] if settings["preset"] in PRESETS else None
-            )
-        return flags.overridden(**recorded)
+            run = read_settings(self.path.parent)
+            recorded |= {key: run[key] for key in ("model", "prm", "system_prompt", "max_tokens")}
+            recorded["preset"] = run["preset"] if run["preset"] in PRESETS else None
+        return recorded | {name: value for name, value in flags.items() if value is not None}
 
     def pools(self, n: int) -> Iterator[Pool]:
         if n > self.n:

@@ -74,14 +74,16 @@ def check_version(place: object, stored: Any) -> None:
 
 
 def json_lines(path: Path, *, drops_torn_end: bool) -> Iterator[tuple[str, Any]]:
-    """Each line's place and value. A torn end is a last line that lacks its line break."""
+    """Each line's place and value. A torn end is a last line that is still half written."""
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
-            if not line.strip() or (drops_torn_end and not line.endswith(b"\n")):
+            if not line.strip():
                 continue
             try:
                 yield f"{path}, line {number}", json.loads(line)
             except ValueError as error:
+                if drops_torn_end and not line.endswith(b"\n"):
+                    return
                 raise InputError(
                     f"{path}, line {number}: not valid JSON. Repair or delete that line."
                 ) from error

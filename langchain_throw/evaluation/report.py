@@ -12,13 +12,13 @@ import numpy as np
 from langchain_throw.evaluation.intervals import accuracy_interval, difference_interval
 from langchain_throw.evaluation.records import FORMAT_VERSION, Record
 from langchain_throw.evaluation.variants import TRUNCATING, Variant
-from langchain_throw.search.strategies import Throw
 
 Row = dict[str, Any]
 
 _COUNTS = ("policy_tokens", "prm_tokens", "prm_calls", "depth")
 _TIMES = ("seconds", "policy_seconds", "prm_seconds")
 _MEASURES = ("is_right", "pass_at_1", "indicator", "is_hard", *_COUNTS, *_TIMES)
+_TWO_STAGES = "throw", "latency"
 _UNFORKED = (
     "A recording has no continuations for a fork, so a hard question keeps k_hard x "
     "branch_factor branches unforked."
@@ -51,10 +51,7 @@ class Tally:
         ]
         pool = next((v for v in self._variants if self._has(v.name, "pass_at_1")), None)
         throws = [
-            variant
-            for variant in self._variants
-            if isinstance(variant.options.build_strategy(), Throw)
-            and variant.options.strategy == "throw"
+            v for v in self._variants if (v.options.strategy, v.options.optimize) == _TWO_STAGES
         ]
         return {
             "format_version": FORMAT_VERSION,

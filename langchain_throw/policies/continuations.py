@@ -52,8 +52,7 @@ class Continuation:
         self.ids.append(token)
         if token in self.checkpoint.end_tokens:
             return Token(self._held, "stop", features, token)
-        piece = self._decoder.step(self.checkpoint.tokenizer.backend_tokenizer, token)
-        text, stops = self._held + (piece or ""), self.question.stop
+        text, stops = self._held + self._decode(token), self.question.stop
         if found := [text.index(stop) for stop in stops if stop in text]:
             return Token(text[: min(found)], "stop", features, token)
         if len(self.ids) == self.max_tokens:
@@ -62,3 +61,11 @@ class Continuation:
         cut = next(openings, len(text))
         self._held = text[cut:]
         return Token(text[:cut], None, features, token)
+
+    def _decode(self, token: int) -> str:
+        tokenizer = self.checkpoint.tokenizer.backend_tokenizer
+        try:
+            return self._decoder.step(tokenizer, token) or ""
+        except Exception:  # With byte fallback, invalid UTF-8 can change text already given out.
+            self._decoder = DecodeStream(skip_special_tokens=True)
+            return self._decoder.step(tokenizer, token) or ""

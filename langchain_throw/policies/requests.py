@@ -104,7 +104,9 @@ class RequestPolicy(ABC):
         for request in requests.values():
             if request.error:
                 raise request.error
-        return [(b, token) for b, request in requests.items() for token in _take(request)]
+        return [
+            (b, token) for b, request in requests.items() for token in _take(request, limits[b])
+        ]
 
     def fork(self, parent: Branch, child: Branch) -> None:
         continuation, deadline = self._open[parent]
@@ -126,8 +128,8 @@ class RequestPolicy(ABC):
         return request
 
 
-def _take(request: Request) -> Iterator[Token]:
-    while request.arrivals:
+def _take(request: Request, limit: float) -> Iterator[Token]:
+    while request.arrivals and len(request.continuation.ids) < limit:
         yield (token := request.continuation.append(*request.arrivals.popleft()))
         if token.end:  # A stop sequence, which the engine does not know of.
             return

@@ -32,7 +32,9 @@ class PrmFormat:
     reads_every_line: bool = False
     """Whether blank lines are steps of the layout too, and none is stripped."""
     head: tuple[str, ...] = ()
-    """Linear layers, with a ReLU between them. The last gives (wrong, right) logits, or one."""
+    """Linear layers, with a ReLU between them."""
+    labels: int = 2
+    """The head gives logits for (wrong, right), or one for right."""
     verdicts: tuple[str, str] | None = None
     """In place of a head: the tokens that a language model predicts for (wrong, right)."""
 
@@ -54,6 +56,7 @@ SKYWORK = PrmFormat(
     closing="\n",
     reads_every_line=True,
     head=("v_head.summary",),
+    labels=1,
 )
 # As TRL's PRMTrainer lays it out: nothing separates the question from the first step.
 TRL = PrmFormat("trl", separator="\n", closing="\n", head=("score",))

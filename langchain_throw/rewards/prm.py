@@ -9,7 +9,7 @@ from torch.nn.functional import linear
 
 from langchain_throw.errors import ModelLoadError
 from langchain_throw.presets import PrmFormatName
-from langchain_throw.rewards.formats import adapted, declared_format, format_by_tensors
+from langchain_throw.rewards.formats import PrmFormat, adapted, declared_format, format_by_tensors
 from langchain_throw.rewards.layout import Layout, Mark
 from langchain_throw.rewards.reader import Reading, TreeReader, by_branch
 from langchain_throw.runtime.cache import KVTree
@@ -57,7 +57,7 @@ class Prm(TreeReader):
         except ModelLoadError as error:
             raise (error if declared or prm_format.head else _not_a_prm(checkpoint)) from None
         if not verdicts:
-            head, vocabulary = _head_layers(checkpoint, prm_format.head, tensors), None
+            head, vocabulary = _head_layers(checkpoint, prm_format, tensors), None
         elif vocabulary is None:
             raise _lacks(checkpoint, ["lm_head.weight"])
         else:
@@ -108,15 +108,17 @@ class Prm(TreeReader):
         return bool(logits.softmax(0)[verdicts].sum() >= _MIN_VERDICT_PROBABILITY)
 
 
-def _head_layers(checkpoint: Checkpoint, layers: Sequence[str], tensors: Tensors) -> _Layers:
-    names = [f"{layer}.{part}" for layer in layers for part in ("weight", "bias")]
+def _head_layers(checkpoint: Checkpoint, prm_format: PrmFormat, tensors: Tensors) -> _Layers:
+    names = [f"{layer}.{part}" for layer in prm_format.head for part in ("weight", "bias")]
     if missing := [name for name in names if name not in tensors]:
         raise _lacks(checkpoint, missing)
     weights, biases = ([tensors[name].float() for name in names[at::2]] for at in (0, 1))
-    if len(weights[-1]) > 2 or weights[0].shape[1:] != (checkpoint.config.hidden_size,):
+    if len(weights[-1]) != prm_format.labels or weights[0].shape[1:] != (
+        checkpoint.config.hidden_size,
+    ):
         raise ModelLoadError(
             f"The head of {checkpoint.name!r} has the shapes {[list(w.shape) for w in weights]}. "
-            "A PRM's head maps a hidden state to one or two labels."
+            f"In the format {prm_format.name!r} it maps a state to {prm_format.labels} logits."
         )
     return list(zip(weights, biases, strict=True))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import re
 import threading
 import time
 import weakref
@@ -22,7 +23,7 @@ from tenacity import (
     wait_random,
 )
 
-from langchain_throw.errors import ServerError, first_line
+from langchain_throw.errors import InputError, ServerError, first_line
 
 _T = TypeVar("_T")
 _BACK_OFF = wait_exponential(multiplier=0.5, max=16) + wait_random(0, 0.25)
@@ -44,6 +45,9 @@ class Server:
     ) -> None:
         self._url = base_url.rstrip("/").removesuffix("/pooling").removesuffix("/v1")
         self._api_key, self._max_retries = api_key, max_retries
+        # The HTTP library's own complaint would quote the header.
+        if api_key and not re.fullmatch(r"[!-~]+", api_key.get_secret_value()):
+            raise InputError("The API key holds a space, a line break or a non-ASCII character.")
         self._client = httpx.AsyncClient(
             base_url=self._url,
             headers={"Authorization": f"Bearer {api_key.get_secret_value()}"} if api_key else {},

@@ -20,7 +20,7 @@ def inline(work: Callable[[], Any], future: Future[Any] | None = None) -> Future
     future = future or Future()
     try:
         future.set_result(work())
-    except Exception as error:
+    except BaseException as error:
         future.set_exception(error)
     return future
 

@@ -20,6 +20,7 @@ class Extension:
     splitters: Mapping[Branch, StepSplitter]
     limits: Mapping[Branch, float]
     pause: Pause
+    is_tentative: bool
 
     @classmethod
     def of(
@@ -30,7 +31,9 @@ class Extension:
         if pause != "each_at_its_step" and cost != "new_steps":
             pause = "at_step" if cost == "free" else "never"
         limits = {b: min(command.limit, b.length + allowance) for b in command.branches}
-        return cls({branch: splitters[branch] for branch in limits}, limits, pause)
+        return cls(
+            {branch: splitters[branch] for branch in limits}, limits, pause, command.is_tentative
+        )
 
     def ends(self) -> dict[Branch, int] | None:
         """Where each branch stops, once no token yet to come can change that."""
@@ -50,11 +53,9 @@ class Extension:
         wanted = {}
         for branch, splitter in self.splitters.items():
             limit = self.limits[branch]
-            if self.pause == "each_at_its_step":
-                pieces = (splitter.length - branch.length) // _STEP_PIECE_TOKENS + 1
-                limit = min(
-                    limit, branch.length + pieces * _STEP_PIECE_TOKENS, self._pause_at(splitter)
-                )
+            if self.is_tentative:
+                piece_end = (splitter.length // _STEP_PIECE_TOKENS + 1) * _STEP_PIECE_TOKENS
+                limit = min(limit, piece_end, self._pause_at(splitter))
             if splitter.length < limit and not splitter.has_ended:
                 wanted[branch] = limit
         return wanted

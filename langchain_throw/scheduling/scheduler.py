@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
 
+from langchain_throw.errors import ThrowError
 from langchain_throw.scheduling.driver import Driver
 from langchain_throw.scheduling.jobs import Job, Report, Result
 from langchain_throw.scheduling.search import Search
@@ -106,8 +107,8 @@ class Scheduler:
                     if search.need and (call.has_returned or call.is_abandoned()):
                         search.end(CancelledError())
                 driver.run_round()
-            except Exception as error:  # No caller may be left waiting for ever.
-                driver.close(error)
+            except BaseException as error:  # No caller may be left waiting for ever.
+                driver.close(error if isinstance(error, Exception) else ThrowError(repr(error)))
 
 
 def _unwrap(outcome: Result | Exception) -> Result:

@@ -20,6 +20,8 @@ class Extend:
     branches: Sequence[Branch]
     limit: float
     pause: Pause
+    is_tentative: bool = False
+    """The branches may be set aside at the pause, so a policy should not run far past it."""
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,7 @@ class BestFirst:
     def run(self, branches: list[Branch]) -> Iterator[Command | Event]:
         yield StageStarted(1, snapshot(branches))
         while running := self.thrift.most_promising(branches):
-            yield Extend(running, math.inf, "at_step")
+            yield Extend(running, math.inf, "at_step", is_tentative=True)
             yield from _prune(self.thrift.unpromising(branches, self.selection), "unpromising")
         yield Scored(1, snapshot(branches))
         yield _classify([branch for branch in branches if branch.steps] or branches, self.settings)
@@ -154,7 +154,7 @@ class BeamSearch:
                 break
             yield StageStarted(stage, snapshot(beam))
             while stepping := [branch for branch in _open(beam) if len(branch.steps) < stage]:
-                yield Extend(stepping, math.inf, "each_at_its_step")
+                yield Extend(stepping, math.inf, "each_at_its_step", is_tentative=True)
             yield Scored(stage, snapshot(beam))
             # Fewer than 2N more can finish, whichever of these they descend from.
             if self.early_stop and (needless := self.selection.needless(branches, 2 * self.n)):

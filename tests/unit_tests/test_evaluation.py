@@ -88,6 +88,10 @@ def test_a_run_refuses_to_resume_as_something_else(evaluate):
     assert evaluate.records.read_text() == before
 
 
+def test_settings_are_checked_against_the_n_that_is_given(evaluate):
+    assert evaluate("--n", 12, "--k-easy", 10, "--limit", 1)["n"] == 12
+
+
 def test_a_full_disk_keeps_the_records(evaluate, monkeypatch):
     def full(descriptor):
         raise OSError(28, "No space left on device")

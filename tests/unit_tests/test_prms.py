@@ -10,6 +10,7 @@ import torch
 from langchain_throw import ThrowReasoner
 from langchain_throw.errors import InputError, ModelLoadError, QuestionTooLongError, ThrowError
 from langchain_throw.evaluation.prm_check import _CASES, check_prm
+from langchain_throw.policies.continuations import Continuation
 from langchain_throw.presets import PAPER, QWEN_SMALL
 from langchain_throw.rewards.backbone_head import BackboneHead
 from langchain_throw.rewards.head import STATISTICS, Head
@@ -17,6 +18,7 @@ from langchain_throw.rewards.prm import Prm
 from langchain_throw.runtime import memory
 from langchain_throw.runtime.cache import KVTree
 from langchain_throw.runtime.checkpoints import Checkpoint
+from langchain_throw.search.protocols import text_of
 from tests.checkpoints import engine_on, save_tiny_checkpoint
 from tests.prm_checkpoints import LAYOUTS, SmallPrm, scores_through_forks
 from tests.scripted import QUESTION
@@ -73,6 +75,14 @@ def test_step_tags_in_a_question_or_a_step_stay_text(small):
     ids, _ = laid_out(prm, replace(QUESTION, messages=(("user", tags),)), [tags])
     assert [each for each in ids if each in markers] == [each for each in clean if each in markers]
     assert small.tokenizer.decode(ids).count(tags) == 2
+
+
+def test_invalid_bytes_from_a_sentencepiece_policy_still_decode(tmp_path):
+    checkpoint = Checkpoint(SmallPrm(tmp_path, "shepherd").folder)
+    continuation = Continuation(QUESTION, checkpoint, [], 99, None, 0)
+    pieces = ["<0xC3>", "<0xA9>", "<0xA9>", "▁ки", "▁ки"]
+    ids = checkpoint.tokenizer.convert_tokens_to_ids(pieces)
+    assert text_of(map(continuation.append, ids)).endswith("ки ки")
 
 
 def test_skywork_is_recognised_by_its_tensors_and_reads_blank_lines(tmp_path):

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import random
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from langchain_throw.errors import InputError, OutOfMemoryError
+from langchain_throw.errors import InputError, OutOfMemoryError, ThrowError
 from langchain_throw.policies.local import LocalPolicy
 from langchain_throw.runtime.cache import KVTree
 from langchain_throw.runtime.checkpoints import Checkpoint
@@ -193,6 +194,12 @@ def test_running_out_of_memory_fails_only_the_question_that_does_not_fit(
     assert texts([first, last]) == alone
     assert isinstance(large, OutOfMemoryError)
     assert isinstance(empty, InputError)
+
+
+def test_a_scorer_that_exits_leaves_the_scheduler_working(reasoner):
+    with pytest.raises(ThrowError, match="SystemExit"):
+        reasoner.invoke("?", prm=lambda question, steps: sys.exit())
+    assert reasoner.invoke("?").text
 
 
 def test_a_timeout_gives_the_text_so_far(reasoner, rounds):

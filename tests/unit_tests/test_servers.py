@@ -138,6 +138,17 @@ def test_a_timeout_hangs_up_on_a_silent_server(remote, server):
     assert server.hung_up.wait(30)
 
 
+def test_a_branch_that_may_be_set_aside_is_asked_for_in_pieces(remote, server):
+    assert remote.invoke("?", n=4, optimize="tokens").text == SOLUTION
+    assert {body["max_tokens"] for _, _, body in server.requests} == {32}
+
+
+def test_a_key_that_no_header_can_hold_is_refused_unseen(remote):
+    with pytest.raises(exceptions.ModelInvalidRequestError, match="line break") as raised:
+        remote.invoke("?", api_key=f"{KEY}\n")
+    assert KEY not in str(raised.value)
+
+
 def test_a_stop_sequence_works_on_a_server(remote):
     assert remote.invoke("?", stop=["d t"]).text == "Two an"
 

@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+import weakref
 from contextlib import contextmanager
 
 import httpx
@@ -142,6 +143,10 @@ def test_in_process_it_samples_what_the_local_runtime_does_and_aborts_what_it_st
         check_against_the_local_runtime(reasoner, local)
         reasoner.invoke(STORY, n=4, strategy="majority", max_tokens=1500, stop=[" "])
         assert not Engine(reasoner, reasoner.loaded_models).policy._engine.has_unfinished_requests()
+        engine = weakref.ref(Engine(reasoner, reasoner.loaded_models).policy._engine)
+    assert engine() is None
+    with reasoner:
+        assert reasoner.invoke(STORY, n=1, max_tokens=4).usage_metadata["output_tokens"] == 4
 
 
 def test_a_script_with_no_main_guard_runs_and_exits_cleanly(tmp_path, local):
