@@ -32,16 +32,11 @@ from langchain_throw.presets import (
     load_preset,
     preset_for,
 )
+from langchain_throw.search.baselines import BeamSearch, SampleAndSelect
 from langchain_throw.search.protocols import Question
 from langchain_throw.search.selection import HighestScore, Selection, Vote
 from langchain_throw.search.settings import PaperRow, ThrowSettings, paper_settings
-from langchain_throw.search.strategies import (
-    BeamSearch,
-    BestFirst,
-    SampleAndSelect,
-    Strategy,
-    Throw,
-)
+from langchain_throw.search.strategies import BestFirst, Strategy, Throw
 
 StrategyName = Literal["throw", "best_of_n", "majority", "beam_search", "random"]
 DtypeName = Literal["float32", "bfloat16", "float16", "int8"]

@@ -34,9 +34,10 @@ class Holder:
     def release(self) -> None:
         if not self._held:
             return
-        for scheduler in [each for each in self._held.values() if isinstance(each, Scheduler)]:
+        held, self._held = self._held, {}
+        for scheduler in [each for each in held.values() if isinstance(each, Scheduler)]:
             scheduler.settle()
-        self._held = {}
+        del held
         gc.collect()
         if memory := sys.modules.get("langchain_throw.runtime.memory"):
             memory.release_cached_memory()

@@ -17,10 +17,10 @@ from langchain_throw.engine import Engine
 from langchain_throw.rewards.head import SEPARATOR, step_features
 from langchain_throw.scheduling.driver import run_searches
 from langchain_throw.scheduling.jobs import Result
+from langchain_throw.search.baselines import SampleAndSelect
 from langchain_throw.search.branches import Branch
 from langchain_throw.search.protocols import NewSteps, Question, Scorer, StepScore
 from langchain_throw.search.selection import Vote
-from langchain_throw.search.strategies import SampleAndSelect
 
 FORMAT_VERSION = 1
 

@@ -20,8 +20,9 @@ from langchain_throw.evaluation.records import is_right
 from langchain_throw.evaluation.replay import replay_pool, unforked
 from langchain_throw.options import SELECTIONS
 from langchain_throw.presets import Preset, SelectionName
+from langchain_throw.search.baselines import SampleAndSelect
 from langchain_throw.search.settings import ThrowSettings
-from langchain_throw.search.strategies import SampleAndSelect, Throw
+from langchain_throw.search.strategies import Throw
 
 Setting = tuple[ThrowSettings, SelectionName]
 

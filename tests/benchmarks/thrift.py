@@ -16,8 +16,9 @@ from langchain_throw.evaluation.recordings import Recording
 from langchain_throw.evaluation.records import is_right
 from langchain_throw.evaluation.replay import replay_pool
 from langchain_throw.presets import PAPER, SMOL
+from langchain_throw.search.baselines import SampleAndSelect
 from langchain_throw.search.selection import HighestScore
-from langchain_throw.search.strategies import BestFirst, SampleAndSelect
+from langchain_throw.search.strategies import BestFirst
 from langchain_throw.search.thrift import Thrift
 
 FOLDS = 5

@@ -14,8 +14,8 @@ from llama_index.core.llms import ChatMessage, ImageBlock
 from langchain_throw import create_math_tool, llama_index
 from langchain_throw.errors import InputError
 from langchain_throw.middleware import MathRouterMiddleware, looks_like_math
+from langchain_throw.search.baselines import SampleAndSelect
 from langchain_throw.search.selection import HighestScore
-from langchain_throw.search.strategies import SampleAndSelect
 from tests.agents import calls_the_tool, scripted_model
 from tests.scripted import play, solution
 

@@ -192,7 +192,7 @@ import sys
 from langchain_throw import MathAnswerParser, ThrowReasoner
 from langchain_throw.cli.main import app
 ThrowReasoner() | MathAnswerParser()
-for command in ([], ["solve"], ["fit-prm"]):
+for command in ([], ["solve"], ["eval"], ["replay"], ["tune"], ["fit-prm"], ["check-prm"]):
     app([*command, "--help"], standalone_mode=False)
 sys.exit(", ".join({"torch", "transformers", "sympy"} & set(sys.modules)) or 0)
 """

@@ -21,8 +21,8 @@ from langchain_throw.runtime.memory import token_bytes
 from langchain_throw.scheduling.jobs import Job
 from langchain_throw.scheduling.scheduler import Scheduler
 from langchain_throw.scheduling.search import Search
+from langchain_throw.search.baselines import SampleAndSelect
 from langchain_throw.search.selection import HighestScore
-from langchain_throw.search.strategies import SampleAndSelect
 from tests.scripted import QUESTION, ScriptedScorer, play, solution
 
 QUESTIONS = [f"{index} + 1?" for index in range(32)]

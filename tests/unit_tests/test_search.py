@@ -6,11 +6,12 @@ from langchain_throw.errors import ThrowError
 from langchain_throw.scheduling.driver import run_searches
 from langchain_throw.scheduling.jobs import Job, Result
 from langchain_throw.scheduling.steps import LONG_STEP_TOKENS, StepSplitter
+from langchain_throw.search.baselines import BeamSearch, SampleAndSelect
 from langchain_throw.search.events import Expanded, Pruned, StageStarted
 from langchain_throw.search.protocols import Token, text_of
 from langchain_throw.search.selection import HighestScore, Vote
 from langchain_throw.search.settings import ThrowSettings, paper_settings
-from langchain_throw.search.strategies import BeamSearch, BestFirst, SampleAndSelect, Throw
+from langchain_throw.search.strategies import BestFirst, Throw
 from langchain_throw.search.thrift import Thrift
 from tests.scripted import QUESTION, ScriptedPolicy, ScriptedScorer, of_kind, play, solution
 

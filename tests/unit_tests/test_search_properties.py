@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from langchain_throw.search.baselines import BeamSearch, SampleAndSelect
 from langchain_throw.search.events import StageStarted
 from langchain_throw.search.selection import HighestScore, Vote
 from langchain_throw.search.settings import ThrowSettings, paper_settings
-from langchain_throw.search.strategies import BeamSearch, SampleAndSelect, Throw
+from langchain_throw.search.strategies import Throw
 from tests.scripted import of_kind, play, solution
 
 RULES = pytest.mark.parametrize(
