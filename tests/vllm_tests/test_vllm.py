@@ -163,7 +163,7 @@ async def cell():
 random.seed(5)
 stream = random.Random(5)
 print(asyncio.run(cell()))
-assert random.random() in [stream.random() for _ in range(10**5)], "random was reseeded"
+assert random.getrandbits(32) in [stream.getrandbits(32) for _ in range(10**5)], "reseeded"
 """)
     run = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=400)
     answer = local.invoke(APPLES, temperature=0, n=2).response_metadata["throw"]["answer"]
