@@ -10,9 +10,9 @@ from statistics import fmean
 
 import torch
 
-from langchain_throw.answers import same_answer
 from langchain_throw.engine import Engine
 from langchain_throw.errors import InputError
+from langchain_throw.evaluation import records
 from langchain_throw.evaluation.fitting import auc, fit_weights, solution_scores
 from langchain_throw.evaluation.problems import Problem
 from langchain_throw.evaluation.samples import SampleStore, sample_into
@@ -46,7 +46,7 @@ class HeadTraining:
         )
         engine = Engine(options)
         self.questions = {
-            options.build_question([("user", problem.text)]): problem.answer for problem in problems
+            options.build_question([("user", problem.text)]): problem for problem in problems
         }
         if len(self.questions) < _FOLDS:
             raise InputError(
@@ -73,10 +73,10 @@ class HeadTraining:
 
     def fit(self) -> Report:
         features, grades = [], []
-        for question, answer in self.questions.items():
+        for question, problem in self.questions.items():
             for solution in self._store.read(question):
                 features.append(solution.features)
-                grades.append(same_answer(solution.answer or "", answer))
+                grades.append(records.is_right(solution.answer, problem))
         if len(set(grades)) == 1:
             raise InputError(
                 f"All {len(grades)} solutions are {'right' if grades[0] else 'wrong'}, and a head "

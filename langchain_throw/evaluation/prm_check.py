@@ -13,7 +13,7 @@ from langchain_throw.rewards.backbone_head import BackboneHead
 from langchain_throw.rewards.external import PoolingScorer
 from langchain_throw.rewards.prm import Prm
 from langchain_throw.search.branches import Branch
-from langchain_throw.search.protocols import Scorer, Token
+from langchain_throw.search.protocols import Question, Scorer, Token
 
 # Independent runs in bfloat16 have missed the published scores by up to 0.036.
 TOLERANCE = 0.05
@@ -108,7 +108,7 @@ def check_prm(options: Options) -> PrmCheck:
         steps = [second.format(filling) for filling in fillings]
         right, wrong = (_score(engine, question, [first, step])[-1] for step in steps)
         pairs.append(Pair(steps[1], right, wrong))
-    scorer = _scorer(engine, "?")
+    scorer = _scorer(engine, options.build_question([("user", "?")]))
     prm_format = scorer.layout.format.name if isinstance(scorer, Prm | PoolingScorer) else None
     published = _compare_with_card(engine) if prm_format == "qwen" else None
     passed = sum(not pair.wrong < pair.right for pair in pairs) <= _ALLOWED_MISSES
@@ -125,15 +125,16 @@ def _compare_with_card(engine: Engine) -> Published:
     return Published(card["model"], applies, card["scores"], measured, matches)
 
 
-def _scorer(engine: Engine, problem: str) -> Scorer:
-    scorer = engine.scorer_builder()(engine.options.build_question([("user", problem)]))
+def _scorer(engine: Engine, question: Question) -> Scorer:
+    scorer = engine.scorer_builder()(question)
     if scorer.feature_layers is None:
         return scorer
     return BackboneHead(scorer, engine.model, engine.prompts)
 
 
 def _score(engine: Engine, problem: str, steps: Sequence[str]) -> list[float]:
-    scorer, branch = _scorer(engine, problem), Branch((0,))
+    question = engine.options.build_question([("user", problem)])
+    scorer, branch = _scorer(engine, question), Branch((0,))
 
     def tokens(text: str) -> list[Token]:
         if not isinstance(scorer, BackboneHead):
@@ -142,7 +143,7 @@ def _score(engine: Engine, problem: str, steps: Sequence[str]) -> list[float]:
         ids = tokenizer.encode(text, add_special_tokens=False)
         return [Token(tokenizer.decode(token), id=token) for token in ids]
 
-    scorer.start(engine.options.build_question([("user", problem)]), [branch])
+    scorer.start(question, [branch])
     try:
         scores = scorer.score([(branch, tokens(step + scorer.separator)) for step in steps])
     finally:

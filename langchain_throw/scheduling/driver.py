@@ -68,8 +68,9 @@ class Driver:
         groups = self.admit()
         running = [search for group in groups for search in group]
         growing = [search for group in groups for search in capacity.may_grow(group)]
+        paused = set(running).difference(growing)
         for search in running:
-            if isinstance(search.need, Future) or search not in growing:
+            if isinstance(search.need, Future) or search in paused:
                 search.resume()
         if sampling := [search for search in growing if isinstance(search.need, NeedsTokens)]:
             _serve(_sample, sampling, lambda job: job.policy)

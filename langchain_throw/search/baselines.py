@@ -23,9 +23,7 @@ _BEAM_STEPS = 40
 
 
 @dataclass(frozen=True)
-class SampleAndSelect:
-    """N whole solutions: Best-of-N under `HighestScore`, and a majority under an equal `Vote`."""
-
+class _Baseline:
     n: int
     selection: Selection
     early_stop: bool = True
@@ -33,22 +31,17 @@ class SampleAndSelect:
     @property
     def width(self) -> int:
         return self.n
+
+
+class SampleAndSelect(_Baseline):
+    """N whole solutions: Best-of-N under `HighestScore`, and a majority under an equal `Vote`."""
 
     def run(self, branches: list[Branch]) -> Iterator[Command | Event]:
         yield from finish(1, branches, self.selection, self.early_stop, bounded=False)
 
 
-@dataclass(frozen=True)
-class BeamSearch:
+class BeamSearch(_Baseline):
     """One step at a time: keep the best quarter and fork each four ways, until N have finished."""
-
-    n: int
-    selection: Selection
-    early_stop: bool = True
-
-    @property
-    def width(self) -> int:
-        return self.n
 
     def run(self, branches: list[Branch]) -> Iterator[Command | Event]:
         ways, bounded = min(_BEAM_FORKS, self.n), False
