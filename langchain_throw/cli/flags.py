@@ -18,7 +18,10 @@ _Command = Callable[..., None]
 
 # A key on a command line shows in the list of processes, so it comes from the environment alone.
 ALL = [name for name in Options.model_fields if name != "api_key"]
-_AS_TEXT = ("prm", "vllm_args", "prm_separator")
+# Typer cannot read these fields' own types.
+_TYPES = dict.fromkeys(("prm", "vllm_args", "prm_separator"), str | None) | {
+    "stop": list[str] | None
+}
 
 ProblemFile = Annotated[
     Path,
@@ -71,5 +74,5 @@ def _flag(name: str) -> inspect.Parameter:
         name,
         inspect.Parameter.KEYWORD_ONLY,
         default=field.default,
-        annotation=Annotated[str | None if name in _AS_TEXT else field.annotation, option],
+        annotation=Annotated[_TYPES.get(name, field.annotation), option],
     )

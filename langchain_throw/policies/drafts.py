@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
+import heapq
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple
 
-_K = TypeVar("_K")
+from langchain_throw.runtime.batch import Guess
 
 # By the length of a match, longest first: how many unseen followers to allow for, when judging
-# the chance that its commonest follower comes next.
-_DOUBT = {6: 0.4, 4: 0.9, 3: 1.3, 2: 2.0, 1: 5.0}
+# the chance that one of its followers comes next.
+_DOUBT = {12: 0.15, 6: 0.5, 4: 0.9, 3: 1.3, 2: 2.0, 1: 4.0}
 _LONGEST_MATCH = max(_DOUBT)
-_LONGEST_DRAFT = 8
-# Below this, a guess is not worth even a row that is nearly free.
-_MIN_CHANCE = 0.2
+_LONGEST_GUESS = 24
 
 
 class Phrases:
@@ -30,25 +29,40 @@ class Phrases:
             counts = self._followers[run]
             counts[token] = counts.get(token, 0) + 1
 
-    def guesses(self, before: Sequence[int], room: float) -> Iterator[tuple[float, int]]:
-        """A draft's tokens, each with the chance that it and all before it are right."""
-        text, chance = list(before[-_LONGEST_MATCH:]), 1.0
-        for _ in range(int(min(room, _LONGEST_DRAFT))):
-            runs = (tuple(text[-length:]) for length in _DOUBT if length <= len(text))
-            if (run := next(filter(self._followers.__contains__, runs), None)) is None:
-                return
-            counts = self._followers[run]
-            text.append(max(counts, key=counts.__getitem__))
-            chance *= counts[text[-1]] / (sum(counts.values()) + _DOUBT[len(run)])
-            if chance < _MIN_CHANCE:
-                return
-            yield chance, text[-1]
+    def followers(self, before: tuple[int, ...]) -> list[tuple[int, float]]:
+        """The tokens that came after the longest match, each with its chance of coming next."""
+        for length, doubt in _DOUBT.items():
+            if length <= len(before) and (counts := self._followers.get(before[-length:])):
+                total = sum(counts.values()) + doubt
+                return [(token, count / total) for token, count in counts.items()]
+        return []
 
 
-def likeliest(guesses: Mapping[_K, Iterator[tuple[float, int]]], rows: int) -> dict[_K, list[int]]:
-    """Share spare rows out. Chances fall along a draft, so each gets a start of its own."""
-    ranked = [(chance, key, token) for key, draft in guesses.items() for chance, token in draft]
-    drafts = defaultdict(list)
-    for _, key, token in sorted(ranked, key=lambda guess: -guess[0])[:rows]:
-        drafts[key].append(token)
+class Writer(NamedTuple):
+    phrases: Phrases
+    ids: Sequence[int]
+    room: float
+    """How many tokens may be guessed."""
+
+
+def likeliest(writers: Sequence[Writer], rows: int, min_chance: float) -> list[list[Guess]]:
+    """Share rows out among guesses. Chances fall as a guess grows, so it follows its own start."""
+    drafts: list[list[Guess]] = [[] for _ in writers]
+    endings = [tuple(writer.ids[-_LONGEST_MATCH:]) for writer in writers]
+    candidates: list[tuple[float, int, Guess]] = []
+
+    def grow(index: int, guess: Guess, chance: float) -> None:
+        if len(guess) < min(writers[index].room, _LONGEST_GUESS):
+            for token, share in writers[index].phrases.followers(endings[index] + guess):
+                if chance * share >= min_chance:
+                    heapq.heappush(candidates, (-chance * share, index, (*guess, token)))
+
+    for index in range(len(writers)) if rows > 0 else ():
+        grow(index, (), 1.0)
+    for _ in range(rows):
+        if not candidates:
+            break
+        priority, index, guess = heapq.heappop(candidates)
+        drafts[index].append(guess)
+        grow(index, guess, -priority)
     return drafts

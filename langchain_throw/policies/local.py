@@ -11,10 +11,11 @@ import torch
 
 from langchain_throw.errors import ThrowError
 from langchain_throw.policies.continuations import Continuation
-from langchain_throw.policies.drafts import Phrases, likeliest
+from langchain_throw.policies.drafts import Phrases, Writer, likeliest
 from langchain_throw.policies.prompts import PromptEncoder
+from langchain_throw.runtime.batch import Drafts, Guess
 from langchain_throw.runtime.cache import CachedSequence, KVTree, all_or_nothing
-from langchain_throw.runtime.devices import cheap_rows
+from langchain_throw.runtime.devices import cheap_rows, row_cost
 from langchain_throw.runtime.features import TokenFeatures, token_features
 from langchain_throw.runtime.model import States, TreeModel
 from langchain_throw.runtime.sampling import sample_tokens
@@ -36,17 +37,22 @@ class _OpenBranch:
         """What is not in the cache yet: the prompt, and later the last token sampled."""
         return self.continuation.ids[-1:] or self.continuation.prompt[len(self.sequence.slots) :]
 
-    def forget_unsampled(self) -> None:
-        length = len(self.continuation.prompt) + len(self.continuation.ids) - 1
-        self.sequence.tree.truncate(self.sequence, length)
+    def writer(self, limit: float) -> Writer:
+        ids, limit = self.continuation.ids, min(limit, self.continuation.max_tokens)
+        return Writer(self.phrases, ids, limit - len(ids) - 1 if ids else 0)
 
 
 class _Draw(NamedTuple):
-    """A row from which a branch samples, if the `ahead` guesses before it were right."""
+    """A row from which a branch samples, if the guess that ends there was right."""
 
     branch: Branch
-    ahead: int
+    guess: Guess
     row: int
+
+
+class _Sample(NamedTuple):
+    token: int
+    features: TokenFeatures | None
 
 
 class LocalPolicy:
@@ -74,58 +80,55 @@ class LocalPolicy:
             self._open[branch] = _OpenBranch(empty.fork(0), tree.add_sequence(), phrases)
 
     def advance(self, limits: Mapping[Branch, float]) -> list[tuple[Branch, Token]]:
-        running, drafts = {branch: self._open[branch] for branch in limits}, self._draft(limits)
-        ready = {branch for branch, each in running.items() if len(each.unread) <= _PREFILL_TOKENS}
-        feeds = [(o.sequence, o.unread[:_PREFILL_TOKENS] + drafts[b]) for b, o in running.items()]
+        running = {branch: self._open[branch] for branch in limits}
+        for each in running.values():
+            if not each.sequence.slots:  # A sibling that started earlier has read the prompt.
+                each.sequence.tree.catch_up(each.sequence, len(each.continuation.prompt) - 1)
+        ready = [branch for branch, each in running.items() if len(each.unread) <= _PREFILL_TOKENS]
+        feeds = [(each.sequence, each.unread[:_PREFILL_TOKENS]) for each in running.values()]
         layers = {layer for o in running.values() for layer in o.continuation.feature_layers or ()}
         with all_or_nothing(each.sequence for each in running.values()):
-            states = self._model.forward(feeds, layers)
+            states = self._model.forward(feeds, layers, self._drafts(limits))
             draws = [
-                _Draw(branch, ahead, row)
-                for branch, rows in zip(running, states.rows, strict=True)
-                if branch in ready
-                for ahead, row in enumerate(rows[-1 - len(drafts[branch]) :])
+                _Draw(branch, guess, place.row)
+                for branch in ready
+                for guess, place in states.guessed[running[branch].sequence].items()
             ]
             samples = self._sample(draws, states) if draws else {}
-        return [(b, token) for b in samples for token in self._accept(b, samples[b], drafts[b])]
+        return [(b, token) for b in ready for token in self._accept(b, samples[b], states)]
 
     def fork(self, parent: Branch, child: Branch) -> None:
         source = self._open[parent]
         sequence = source.sequence.tree.add_sequence(source.sequence)
-        fork = _OpenBranch(source.continuation.fork(parent.length), sequence, source.phrases)
-        fork.forget_unsampled()
-        self._open[child] = fork
+        sequence.tree.truncate(sequence, len(source.continuation.prompt) + parent.length - 1)
+        continuation = source.continuation.fork(parent.length)
+        self._open[child] = _OpenBranch(continuation, sequence, source.phrases)
 
     def release(self, branch: Branch) -> None:
         sequence = self._open.pop(branch).sequence
         sequence.tree.remove_sequence(sequence)
 
-    def _draft(self, limits: Mapping[Branch, float]) -> dict[Branch, list[int]]:
-        guesses, spare = {}, self.cheap_rows - len(limits)
-        for branch, limit in limits.items() if spare > 0 else ():
-            each, ids = self._open[branch], self._open[branch].continuation.ids
-            if ids:
-                room = min(limit, each.continuation.max_tokens) - len(ids) - 1
-                guesses[branch] = each.phrases.guesses(ids, room)
-        return likeliest(guesses, spare)
+    def _drafts(self, limits: Mapping[Branch, float]) -> Drafts:
+        writers = [self._open[branch].writer(limit) for branch, limit in limits.items()]
+        drafts = likeliest(writers, self.cheap_rows - len(limits), row_cost(self._model.device))
+        return {self._open[b].sequence: draft for b, draft in zip(limits, drafts, strict=True)}
 
-    def _sample(
-        self, draws: Sequence[_Draw], states: States
-    ) -> dict[Branch, list[tuple[int, TokenFeatures | None]]]:
+    def _sample(self, draws: Sequence[_Draw], states: States) -> dict[Branch, dict[Guess, _Sample]]:
+        # Worked out first: a GPU is still busy with the pass, and the next line waits for it.
+        temperatures = [self._open[d.branch].continuation.question.temperature for d in draws]
+        positions = [(draw.branch, len(draw.guess)) for draw in draws]
+        keys = {(b, ahead): self._open[b].continuation.key(b, ahead) for b, ahead in set(positions)}
         logits = self._model.logits(states.final[[draw.row for draw in draws]])
+        tokens = sample_tokens(logits, temperatures, [keys[each] for each in positions])
         if not logits.sum().isfinite():
             raise ThrowError(
                 f"{self.prompts.checkpoint.name!r} gave logits that are not numbers in "
                 f"{self._model.dtype}. Try dtype='float32', or download the model again."
             )
-        tokens = sample_tokens(
-            logits,
-            [self._open[draw.branch].continuation.question.temperature for draw in draws],
-            [self._open[branch].continuation.key(branch, ahead) for branch, ahead, _ in draws],
-        )
-        features, samples = self._features(draws, states, logits, tokens), defaultdict(list)
-        for index, token in enumerate(tokens.tolist()):
-            samples[draws[index].branch].append((token, features.get(index)))
+        features = self._features(draws, states, logits, tokens)
+        samples: dict[Branch, dict[Guess, _Sample]] = defaultdict(dict)
+        for index, (draw, token) in enumerate(zip(draws, tokens.tolist(), strict=True)):
+            samples[draw.branch][draw.guess] = _Sample(token, features.get(index))
         return samples
 
     def _features(
@@ -144,12 +147,16 @@ class LocalPolicy:
         return features
 
     def _accept(
-        self, branch: Branch, samples: list[tuple[int, TokenFeatures | None]], draft: list[int]
+        self, branch: Branch, samples: dict[Guess, _Sample], states: States
     ) -> Iterator[Token]:
+        """Follow the guesses for as long as one equals what the branch has sampled."""
         each = self._open[branch]
-        for (sampled, features), guess in zip(samples, [*draft, None], strict=True):
-            each.phrases.add(each.continuation.ids, sampled)
-            yield (token := each.continuation.append(sampled, features))
-            if token.end or sampled != guess:
-                break
-        each.forget_unsampled()
+        path: Guess = ()
+        while True:
+            sample = samples[path]
+            each.phrases.add(each.continuation.ids, sample.token)
+            yield (token := each.continuation.append(*sample))
+            path += (sample.token,)
+            if token.end or path not in samples:
+                return
+            each.sequence.slots.append(states.guessed[each.sequence][path].slot)

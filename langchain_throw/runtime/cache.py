@@ -11,8 +11,7 @@ import torch
 from langchain_throw.errors import OutOfMemoryError
 
 _GROWTH = 1.25
-
-_SPARE_SLOTS = 128
+MAX_PADDING = 64
 # Attention reads dead slots too, but dropping them copies all the live ones.
 _MAX_DEAD_SHARE = 0.15
 
@@ -44,23 +43,32 @@ class KVTree:
         self._most_dead += len(sequence.slots[length:])
         del sequence.slots[length:]
 
+    def catch_up(self, sequence: CachedSequence, length: int) -> None:
+        """Let an empty sequence share the first `length` tokens, which all have in common."""
+        sequence.slots = max((each.slots for each in self._sequences), key=len)[:length]
+
+    def expect_dead(self, count: int) -> None:
+        """For slots that may never join a sequence."""
+        self._most_dead += count
+
     def allocate(self) -> int:
         self.size += 1
         return self.size - 1
 
-    def store(self, layer: int, keys: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-        """Fill the newest slots from (heads, tokens, head size); return all slots in use."""
-        heads, count, head_size = keys.shape
+    def store(self, layer: int, keys_values: torch.Tensor) -> torch.Tensor:
+        """Fill the newest slots; return all, with enough spare ones to pad to a round size."""
+        _, heads, count, head_size = keys_values.shape
         start = self.size - count
         stored = self._layers.get(layer)
-        if stored is None or stored.shape[2] < self.size:
-            grown = keys.new_empty(2, heads, int(self.size * _GROWTH) + _SPARE_SLOTS, head_size)
+        if stored is None or stored.shape[2] < self.size + MAX_PADDING:
+            # Zeros, because a masked slot must still hold numbers.
+            slots = int(self.size * _GROWTH) + 2 * MAX_PADDING
+            grown = keys_values.new_zeros(2, heads, slots, head_size)
             if stored is not None:
                 grown[:, :, :start] = stored[:, :, :start]
             stored = self._layers[layer] = grown
-        stored[0, :, start : self.size] = keys
-        stored[1, :, start : self.size] = values
-        return stored[:, :, : self.size]
+        stored[:, :, start : self.size] = keys_values
+        return stored
 
     @torch.inference_mode()
     def compact(self) -> None:

@@ -33,6 +33,11 @@ def cheap_rows(device: torch.device, dtype: str) -> int:
     return 16 if dtype == "bfloat16" and _has_fast_bfloat16(device) else 6
 
 
+def row_cost(device: torch.device) -> float:
+    """About what one of the cheap rows adds to a pass, as a share of what a right guess saves."""
+    return 0.03 if device.type == "cuda" else 0.2
+
+
 def _has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)

@@ -9,8 +9,11 @@ from typing import Any
 
 import torch
 
-from langchain_throw.runtime.attention import TREE_ATTENTION, Feed, TreeBatch
+from langchain_throw.runtime.attention import TREE_ATTENTION, Pass
+from langchain_throw.runtime.batch import Drafts, Feed, Guess, Place, TreeBatch
+from langchain_throw.runtime.cache import CachedSequence
 from langchain_throw.runtime.checkpoints import fingerprint
+from langchain_throw.runtime.graphs import GraphedForward
 from langchain_throw.runtime.linears import pack_linears
 
 
@@ -20,6 +23,8 @@ class States:
 
     rows: list[list[int]]
     """Each feed's rows, in the order of the feeds."""
+    guessed: dict[CachedSequence, dict[Guess, Place]]
+    """Where each guess ends. The empty guess ends at its feed's last token."""
     final: torch.Tensor
     layers: dict[int, torch.Tensor]
     """The state after each layer asked for, numbered from 1 as in transformers' `hidden_states`."""
@@ -36,31 +41,54 @@ class TreeModel:
         model.set_attn_implementation(TREE_ATTENTION)
         if device.type == "cpu":
             pack_linears(model, dtype)
+        elif device.type == "cuda":
+            _fuse_norms(model)
         # Parameters only: rotary frequencies are buffers, and must stay in float32.
         for parameter in model.parameters():
             parameter.data = parameter.data.to(device, self._state_dtype)
         self._model = model.to(device)
         for number, layer in enumerate(model.base_model.layers, start=1):
             layer.register_forward_hook(partial(_keep_state, number), with_kwargs=True)
+        self._group = model.config.num_attention_heads // model.config.num_key_value_heads
+        forward = partial(_forward, model.base_model)
+        self._forward = GraphedForward(forward, device) if device.type == "cuda" else forward
 
     @torch.inference_mode()
-    def forward(self, feeds: Sequence[Feed], layers: Iterable[int] = ()) -> States:
+    def forward(
+        self, feeds: Sequence[Feed], layers: Iterable[int] = (), drafts: Drafts | None = None
+    ) -> States:
         """Append each feed's tokens to its sequence."""
-        batch = TreeBatch(feeds, layers, self.device, self._state_dtype)
-        tokens, positions = torch.tensor([[batch.tokens], [batch.positions]], device=self.device)
-        output = self._model.base_model(
-            input_ids=tokens, position_ids=positions, use_cache=False, tree_batch=batch
+        batch = TreeBatch(feeds, drafts or {}, layers, self._group, self.device, self._state_dtype)
+        final = self._forward(
+            torch.tensor([batch.tokens, batch.positions], device=self.device), batch
         )
         rows = [batch.rows_of[sequence] for sequence, _ in feeds]
-        return States(rows, output.last_hidden_state[0], batch.layer_states)
+        return States(rows, batch.guessed, final, batch.layer_states)
 
     @torch.inference_mode()
     def logits(self, final_states: torch.Tensor) -> torch.Tensor:
         return self._model.lm_head(final_states).float()
 
 
+def _fuse_norms(model: Any) -> None:
+    """torch's own RMS norm is one GPU kernel, where the stock one is eight."""
+    norm_class = type(model.base_model.norm)
+    for name, stock in list(model.named_modules()):
+        if isinstance(stock, norm_class):
+            fused = torch.nn.RMSNorm(stock.weight.shape, stock.variance_epsilon)
+            fused.weight = stock.weight
+            model.set_submodule(name, fused)
+
+
+def _forward(backbone: Any, inputs: torch.Tensor, tree_pass: Pass) -> torch.Tensor:
+    output = backbone(
+        input_ids=inputs[:1], position_ids=inputs[1:], use_cache=False, tree_pass=tree_pass
+    )
+    return output.last_hidden_state[0]
+
+
 def _keep_state(
     number: int, module: Any, args: Any, kwargs: dict[str, Any], output: torch.Tensor
 ) -> None:
-    if number in (batch := kwargs["tree_batch"]).kept_layers:
-        batch.layer_states[number] = output[0]
+    if number in (tree_pass := kwargs["tree_pass"]).kept_layers:
+        tree_pass.layer_states[number] = output[0]

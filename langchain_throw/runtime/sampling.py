@@ -20,9 +20,13 @@ def sample_tokens(
     Inverting the cumulative distribution would be cheaper, but there a rounding error in one
     probability shifts every later token's interval, and batch-mates would change more draws.
     """
-    noise = torch.empty_like(logits)
+    # A branch's rival guesses for one position have one key.
+    noise_rows = {key: row for row, key in enumerate(dict.fromkeys(keys))}
+    noise = torch.empty_like(logits[: len(noise_rows)])
     generator = torch.Generator(logits.device)
-    for row, key in zip(noise, keys, strict=True):
+    for row, key in zip(noise, noise_rows, strict=True):
         row.uniform_(generator=generator.manual_seed(key))
     noise.clamp_(min=torch.finfo(noise.dtype).tiny).log_().neg_().log_()
-    return (logits - noise.mul_(logits.new_tensor(temperatures)[:, None])).argmax(-1)
+    if len(noise) < len(keys):
+        noise = noise[[noise_rows[key] for key in keys]]
+    return logits.addcmul(noise, logits.new_tensor(temperatures)[:, None], value=-1).argmax(-1)

@@ -14,6 +14,7 @@ from langchain_throw.engine import Engine
 from langchain_throw.options import Options
 from langchain_throw.presets import SMOL
 from langchain_throw.runtime.checkpoints import Checkpoint
+from langchain_throw.runtime.devices import choose_device
 
 PROBLEM = (
     "A bakery sells muffins in boxes of 6 and cookies in bags of 15. On Monday it sold 14 boxes "
@@ -22,10 +23,11 @@ PROBLEM = (
 )
 
 
-def with_random_weights(name, folder):
+def with_random_weights(name, folder, device):
     checkpoint = Checkpoint(name)
     checkpoint.tokenizer.save_pretrained(folder)
-    model = AutoModelForCausalLM.from_config(checkpoint.config, dtype=torch.bfloat16)
+    with device:
+        model = AutoModelForCausalLM.from_config(checkpoint.config, dtype=torch.bfloat16)
     model.save_pretrained(folder)
     return folder
 
@@ -105,9 +107,10 @@ def main():
     parser.add_argument("--random-weights", action="store_true")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        compare(
-            with_random_weights(args.model, folder) if args.random_weights else args.model, args
-        )
+        model = args.model
+        if args.random_weights:
+            model = with_random_weights(model, folder, choose_device(args.device))
+        compare(model, args)
 
 
 if __name__ == "__main__":

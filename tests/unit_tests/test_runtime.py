@@ -6,7 +6,9 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -89,6 +91,49 @@ def test_batch_mates_do_not_change_a_seeded_search(tiny, device):
     alone = solutions(max_branches=1)
     assert len(set(alone.values())) == 3
     assert solutions(max_branches=12) == alone
+
+
+@on_each_device
+def test_rival_guesses_each_see_their_own_path(tiny, device):
+    model, stock = engine_on(tiny, device).model, Checkpoint(tiny).load_model().float()
+    tree, prompt, guesses = KVTree(), [5, 6, 7], [(8,), (9,), (8, 9), (9, 9), (8, 9, 4)]
+    a, b = tree.add_sequence(), tree.add_sequence()
+    states = model.forward([(a, prompt), (b, prompt)], [2], {a: guesses, b: guesses[:2]})
+    assert (len(a.slots), tree.size) == (3, 8)
+    for guess, place in states.guessed[a].items():
+        expected = stock.model(torch.tensor([[*prompt, *guess]]), output_hidden_states=True)
+        for ours, layer in ((states.layers[2], 2), (states.final, -1)):
+            theirs = expected.hidden_states[layer][0, -1]
+            torch.testing.assert_close(ours[place.row].cpu(), theirs, atol=1e-3, rtol=0)
+
+
+@on_each_device
+def test_drafts_change_no_token(tiny, device, monkeypatch):
+    policy = engine_on(tiny, device).policy
+    question = replace(QUESTION, temperature=0.3, max_tokens=150)
+    strategy = Throw(ThrowSettings(4, 0, 2, 2, 2, stage1_tokens=60), HighestScore())
+
+    def run(rows):
+        monkeypatch.setattr(policy, "cheap_rows", rows)
+        monkeypatch.setattr(
+            policy, "advance", advance := Mock(wraps=partial(type(policy).advance, policy))
+        )
+        *_, (_, result) = run_searches([Job(question, strategy, policy, ConfidenceScorer())])
+        return [branch.text for branch in result.branches], advance.call_count
+
+    (plain, plain_rounds), (drafted, drafted_rounds) = run(0), run(64)
+    assert drafted == plain
+    assert drafted_rounds < plain_rounds
+
+
+def test_a_branch_that_starts_late_does_not_read_the_prompt_again(tiny, monkeypatch):
+    engine, (early, late) = engine_on(tiny), (Branch((0,)), Branch((1,)))
+    engine.policy.start(replace(QUESTION, temperature=0), [early, late], (), math.inf)
+    [(_, first)] = engine.policy.advance({early: 9})
+    monkeypatch.setattr(engine.model, "forward", forward := Mock(wraps=engine.model.forward))
+    [(_, second)] = engine.policy.advance({late: 9})
+    assert [len(tokens) for _, tokens in forward.call_args.args[0]] == [1]
+    assert second.features.surprisal == pytest.approx(first.features.surprisal, abs=1e-4)
 
 
 @pytest.mark.parametrize("temperature", [0, 1])

@@ -3,18 +3,13 @@
 `.ci/vllm` installs vLLM's CPU build in an environment of its own and runs these.
 """
 
-import os
 import re
-import signal
-import socket
 import subprocess
 import sys
 import weakref
-from contextlib import contextmanager
 
 import httpx
 import pytest
-from tenacity import Retrying, stop_after_delay, wait_fixed
 
 from langchain_throw import ThrowReasoner
 from langchain_throw.engine import Engine
@@ -22,8 +17,8 @@ from langchain_throw.errors import ServerError
 from langchain_throw.presets import SMOL
 from tests.checkpoints import SMALL_MODEL
 from tests.prm_checkpoints import SmallPrm, scores_through_forks
+from tests.vllm_servers import KEY, eventually, serving
 
-KEY = "a-test-key"
 APPLES = "Tom has 3 apples and buys 4 more. How many apples does he have?"
 STORY = "Write a very long story about a dragon."
 FIELDS = {
@@ -34,33 +29,6 @@ FIELDS = {
     "seed": 0,
 }
 FORKING = {"n": 2, "stage1_tokens": 9, "hard_threshold": 0, "k_hard": 1, "branch_factor": 2}
-
-
-def eventually(check, seconds=60):
-    return Retrying(stop=stop_after_delay(seconds), wait=wait_fixed(0.2), reraise=True)(check)
-
-
-@contextmanager
-def serving(model, *flags):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", model]
-    command += ["--host", "127.0.0.1", "--port", str(port), "--api-key", KEY, "--enforce-eager"]
-    command += ["--dtype", "float32", "--max-model-len", "2048", "--gpu-memory-utilization", "0.1"]
-    environment = os.environ | {
-        "VLLM_CPU_KVCACHE_SPACE": "1",
-        "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
-    }
-    with subprocess.Popen([*command, *flags], env=environment, start_new_session=True) as server:
-        try:
-            url = f"http://127.0.0.1:{port}"
-            eventually(lambda: server.poll() is not None or httpx.get(f"{url}/health"), 400)
-            assert server.poll() is None
-            yield url
-        finally:
-            if server.poll() is None:
-                os.killpg(server.pid, signal.SIGKILL)
 
 
 def metric(url, name):

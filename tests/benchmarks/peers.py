@@ -1,0 +1,231 @@
+"""`smol` beside other ways to use eight samples, one question at a time.
+
+python -m tests.benchmarks.peers PROBLEMS --out FILE [--limit 20] [--sides a,b]
+
+Run it in the environment that `.ci/vllm` makes, with `its-hub[lm]` added. All sides get the same
+prompt, temperature and limits. They run one after another, since they do not fit in memory together.
+Times are added to FILE as they come, so a run can be resumed. `--sides ''` only prints the report.
+"""
+
+import argparse
+import json
+import time
+from collections import Counter, defaultdict
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import httpx
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM
+
+from langchain_throw import ThrowReasoner
+from langchain_throw.answers import extract_answer
+from langchain_throw.engine import Engine
+from langchain_throw.evaluation.problems import Problem, read_problems
+from langchain_throw.evaluation.records import is_right
+from langchain_throw.options import Options
+from langchain_throw.policies.continuations import Continuation
+from langchain_throw.presets import SMOL
+from langchain_throw.rewards.head import Head
+from langchain_throw.runtime.features import token_features
+from langchain_throw.scheduling.steps import StepSplitter
+from tests.vllm_servers import KEY, serving
+
+N = 8
+OPTIONS = Options(preset="smol", seed=0, backend="transformers")
+ENGINE = Engine(OPTIONS)
+WARM_UP = Problem("What is 2 + 3? Reply with the number alone.", "5")
+
+
+def question_of(problem):
+    return OPTIONS.build_question([("user", problem.text)])
+
+
+def answer_of(ids):
+    has_ended = ids[-1] in ENGINE.checkpoint.end_tokens
+    text = ENGINE.checkpoint.tokenizer.decode(ids, skip_special_tokens=True)
+    return extract_answer(text) if has_ended else None
+
+
+def sampled(samples):
+    votes = Counter(filter(None, map(answer_of, samples)))
+    answer = max(votes, key=votes.get, default=None)
+    return {"answer": answer, "tokens": sum(map(len, samples)), "samples": samples}
+
+
+@contextmanager
+def ours(args, rows, **fields):
+    with ThrowReasoner(preset="smol", seed=0, backend="transformers", **fields) as reasoner:
+
+        def solve(problem):
+            result = reasoner.invoke(problem.text).response_metadata["throw"]
+            return {"answer": result["answer"], "tokens": result["policy_tokens"]}
+
+        yield solve
+
+
+def vllm_server(args):
+    flags = ["--dtype", args.vllm_dtype or ENGINE.dtype, "--generation-config", "vllm"]
+    return serving(SMOL.model, *flags, kv_gib=4)
+
+
+@contextmanager
+def vllm(args, rows):
+    def solve(problem):
+        question = question_of(problem)
+        body = {"prompt": ENGINE.prompts.encode(question), "n": N, "return_token_ids": True}
+        body |= {"temperature": question.temperature, "max_tokens": question.max_tokens}
+        headers = {"Authorization": f"Bearer {KEY}"}
+        reply = httpx.post(f"{url}/v1/completions", json=body, headers=headers, timeout=None)
+        return sampled([each["token_ids"] for each in reply.raise_for_status().json()["choices"]])
+
+    with vllm_server(args) as url:
+        yield solve
+
+
+@contextmanager
+def its_hub(args, rows):
+    from its_hub import BetaSelfConsistency, OpenAICompatibleLanguageModel
+
+    # A reply with no answer must not agree with another that has none.
+    algorithm = BetaSelfConsistency(
+        consistency_space_projection_func=lambda text: extract_answer(text) or text
+    )
+    with vllm_server(args) as url:
+        model = OpenAICompatibleLanguageModel(
+            f"{url}/v1",
+            KEY,
+            SMOL.model,
+            system_prompt=SMOL.system_prompt,
+            max_completion_tokens=SMOL.max_tokens,
+            temperature=OPTIONS.temperature,
+        )
+        yield lambda problem: {
+            "answer": extract_answer(algorithm.infer(model, problem.text, N)["content"])
+        }
+
+
+def stock_model():
+    model = AutoModelForCausalLM.from_pretrained(SMOL.model, dtype=ENGINE.dtype)
+    return model.to(ENGINE.device).requires_grad_(False)
+
+
+@contextmanager
+def generate(args, rows):
+    model, ends = stock_model(), ENGINE.checkpoint.end_tokens
+
+    def until_end(ids):
+        return ids[: next((at + 1 for at, token in enumerate(ids) if token in ends), None)]
+
+    def solve(problem):
+        question = question_of(problem)
+        prompt = torch.tensor([ENGINE.prompts.encode(question)], device=ENGINE.device)
+        output = model.generate(
+            prompt,
+            attention_mask=torch.ones_like(prompt),
+            num_return_sequences=N,
+            do_sample=True,
+            temperature=question.temperature,
+            top_k=0,
+            max_new_tokens=question.max_tokens,
+        )
+        return sampled([until_end(ids) for ids in output[:, prompt.shape[1] :].tolist()])
+
+    yield solve
+
+
+@contextmanager
+def prm_passes(args, rows, sampler):
+    """One stock forward pass for each of a sampler's solutions. The sampler's time is added."""
+    model, head = stock_model(), Head.load(SMOL.prm)
+
+    def score(problem, ids):
+        text = Continuation.begin(question_of(problem), ENGINE.prompts, head.layers)
+        inputs = torch.tensor([text.prompt + ids[:-1]], device=ENGINE.device)
+        output = model(inputs, output_hidden_states=True, use_cache=False, logits_to_keep=len(ids))
+        states = [output.hidden_states[layer][0, -len(ids) :] for layer in head.layers]
+        features = token_features(output.logits[0].float(), inputs.new_tensor(ids), states)
+        steps = StepSplitter(head.separator)
+        for token in map(text.append, ids, features):
+            steps.add(token)
+        return np.prod(
+            [each.value for each in head.score([(None, s.tokens) for s in steps.complete])]
+        )
+
+    def solve(problem):
+        row = rows[sampler][problem.text]
+        answered = filter(answer_of, row["samples"])
+        best = max(answered, key=partial(score, problem), default=None)
+        return {
+            "answer": best and answer_of(best),
+            "tokens": row["tokens"],
+            "seconds": row["seconds"],
+        }
+
+    yield solve
+
+
+SIDES = {
+    "smol": ours,
+    "vllm": vllm,
+    "vllm+prm": partial(prm_passes, sampler="vllm"),
+    "its-hub": its_hub,
+    "generate": generate,
+    "generate+prm": partial(prm_passes, sampler="generate"),
+    "best-of-n": partial(ours, strategy="best_of_n", early_stop=False),
+    "smol-int8": partial(ours, dtype="int8"),
+}
+
+
+def run(side, problems, args, rows):
+    if not (waiting := [problem for problem in problems if problem.text not in rows[side]]):
+        return
+    with SIDES[side](args, rows) as solve:
+        for problem in [WARM_UP, *waiting]:
+            started, row = time.perf_counter(), solve(problem)
+            row["seconds"] = row.get("seconds", 0) + time.perf_counter() - started
+            row |= {"side": side, "problem": problem.text}
+            rows[side][problem.text] = row
+            with args.out.open("a") as file:
+                print(json.dumps(row), file=file)
+
+
+def report(problems, rows):
+    for side in SIDES:
+        shared = [p for p in problems if p.text in rows[side] and p.text in rows["smol"]]
+        if not shared:
+            continue
+        theirs, own = (
+            np.array([rows[s][p.text]["seconds"] for p in shared]) for s in (side, "smol")
+        )
+        resamples = np.random.default_rng(0).integers(len(shared), size=(2000, len(shared)))
+        low, high = np.percentile(theirs[resamples].sum(1) / own[resamples].sum(1), [2.5, 97.5])
+        right = sum(is_right(rows[side][p.text]["answer"], p) for p in shared)
+        tokens = np.mean([rows[side][p.text].get("tokens", np.nan) for p in shared])
+        print(
+            f"{side}: {theirs.mean():.1f} s, {tokens:.0f} tokens, {right} of {len(shared)} right; "
+            f"smol is {theirs.sum() / own.sum():.2f}x ({low:.2f} to {high:.2f}) as fast"
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("problems", type=Path)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--limit", type=int, default=20)
+    parser.add_argument("--sides", default=",".join(SIDES))
+    parser.add_argument("--vllm-dtype")
+    args = parser.parse_args()
+    problems, rows = read_problems(args.problems)[: args.limit], defaultdict(dict)
+    args.out.touch()
+    for row in map(json.loads, args.out.read_text().splitlines()):
+        rows[row["side"]][row["problem"]] = row
+    for side in filter(None, args.sides.split(",")):
+        run(side, problems, args, rows)
+    report(problems, rows)
+
+
+if __name__ == "__main__":
+    main()
