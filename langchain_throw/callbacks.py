@@ -17,7 +17,7 @@ from langchain_core.callbacks import (
 )
 from pydantic import TypeAdapter
 
-from langchain_throw.narration import narrate
+from langchain_throw.display.narration import narrate
 from langchain_throw.search.events import (
     Classified,
     Event,

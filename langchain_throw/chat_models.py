@@ -28,8 +28,10 @@ from langchain_core.runnables.config import ContextThreadPoolExecutor
 from pydantic import ConfigDict, Field, SecretStr
 
 from langchain_throw.callbacks import EventSender
+from langchain_throw.display.picture import SearchPicture, draw
 from langchain_throw.messages import as_chunk, as_turn, langchain_errors, reply_chunk
 from langchain_throw.options import Options
+from langchain_throw.search.events import Event
 from langchain_throw.sharing import Holder
 
 if TYPE_CHECKING:
@@ -60,6 +62,15 @@ class ThrowReasoner(Options, BaseChatModel):
     def close(self) -> None:
         """Free the weights, unless another reasoner holds them. A later call loads them again."""
         self.loaded_models.release()
+
+    def draw_search(self, input: LanguageModelInput, **settings: Any) -> SearchPicture:
+        """Solve a problem, and picture the search. It calls no callbacks and uses no cache."""
+        options, messages = self._options(None, settings), self._convert_input(input).to_messages()
+        history: list[Event] = []
+        with langchain_errors():
+            engine, job = self._prepare(messages, options)
+            result = engine.scheduler.solve(job, history.append)
+        return draw(job.question.text, options, result, history)
 
     def __enter__(self) -> Self:
         return self

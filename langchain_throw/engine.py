@@ -189,6 +189,8 @@ class Engine:
     def _head_scorer(self, head: Head) -> Scorer:
         model = self._tree_model(self._prm_weights or self._weights)
         head.check_backbone(self.plan.model, model.fingerprint)
+        config = self.checkpoint.config
+        head.check_shape(config.num_hidden_layers, config.hidden_size)
         return BackboneHead(head, model, self.prompts) if self._prm_weights else head
 
     def _prm_scorer(self, question: Question) -> Scorer:

@@ -36,7 +36,4 @@ def first_line(error: BaseException) -> str:
 
 
 def missing_extra(feature: str, extra: str) -> str:
-    return (
-        f"{feature} needs the '{extra}' extra. In a clone of langchain-throw, run: "
-        f'pip install ".[{extra}]"'
-    )
+    return f'{feature} needs an extra. Run: pip install "langchain-throw[{extra}]"'

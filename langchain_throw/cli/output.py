@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from rich.text import Text
 
-from langchain_throw.narration import without_escapes
+from langchain_throw.display.narration import without_escapes
 
 stdout = Console(soft_wrap=True)
 stderr = Console(stderr=True)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Annotated, Any
 
 import typer
@@ -11,6 +13,7 @@ from rich.live import Live
 from langchain_throw.cli.flags import ALL, with_options
 from langchain_throw.cli.output import AsJson, plain, stderr, stdout
 from langchain_throw.cli.stages import StageView
+from langchain_throw.display.picture import draw
 from langchain_throw.errors import ThrowError
 from langchain_throw.options import Options
 
@@ -18,6 +21,9 @@ from langchain_throw.options import Options
 @with_options(ALL)
 def solve(
     question: Annotated[str, typer.Argument(help="A math problem, in quotes.")],
+    html: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Save a picture of the search in this file.")
+    ] = None,
     as_json: AsJson = False,
     *,
     settings: dict[str, Any],
@@ -25,6 +31,9 @@ def solve(
     """Solve one problem, and show the stages of the search."""
     options = Options(**settings)
     prepared = options.build_question([("user", question)])
+    if html:  # Finds a path that cannot be written now, and not after the search.
+        html.parent.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=html.parent).close()
     stderr.print(plain(f"Loading {options.resolve().model}"))
 
     from langchain_throw.engine import Engine
@@ -32,7 +41,11 @@ def solve(
     engine, view = Engine(options), StageView(stderr)
     job = engine.job(prepared, reports_progress=True)
     with Live(view, console=stderr, redirect_stdout=False):
-        result = engine.describe(engine.scheduler.solve(job, view.update))
+        outcome = engine.scheduler.solve(job, view.update)
+    if html:
+        draw(prepared.text, options, outcome, view.history).save(html)
+        stderr.print(plain(f"Saved {html}"))
+    result = engine.describe(outcome)
     if as_json:
         print(json.dumps(result))
         return

@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from langchain_throw.cli.output import plain
-from langchain_throw.narration import branch_name, narrate
+from langchain_throw.display.narration import branch_name, narrate
 from langchain_throw.search import events
 from langchain_throw.search.branches import Path
 
@@ -19,11 +19,14 @@ class StageView:
     """A line for each decision, above a table of the branches that `rich.live` redraws."""
 
     def __init__(self, console: Console) -> None:
+        self.history: list[events.Event] = []
         self._console = console
         self._branches: dict[Path, events.BranchState] = {}
         self._winner: Path | None = None
 
     def update(self, event: events.Event) -> None:
+        if not isinstance(event, events.Advanced):
+            self.history.append(event)
         branches = getattr(event, "branches", ())
         if isinstance(event, events.Expanded):
             branches = (event.parent, *event.children)

@@ -76,6 +76,13 @@ class Head(Scorer):
                 "other weights. Set prm='confidence', or fit a head with `throw fit-prm`."
             )
 
+    def check_shape(self, layers: int, hidden_size: int) -> None:
+        has_layers = all(layer in range(1, layers + 1) for layer in self.layers)
+        shapes = self.weight.shape, self.bias.numel()
+        fits = has_layers and shapes == ((len(self.layers) * hidden_size + STATISTICS,), 1)
+        if not (fits and (self.weight + self.bias).isfinite().all()):
+            raise ModelLoadError("This PRM head is damaged. Copy it again, or refit it.")
+
     def save(self, path: Path) -> None:
         metadata = {
             "format": FORMAT,
@@ -105,8 +112,8 @@ class Head(Scorer):
                     backbone=metadata["backbone"],
                     fingerprint=metadata["backbone_fingerprint"],
                 )
-        except (OSError, SafetensorError, KeyError, ValueError) as error:
+        except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
             raise ModelLoadError(
-                f"prm={name!r} is not a PRM head ({error}). Use 'smol-head', 'confidence', a "
-                "file made by `throw fit-prm`, or the Hub name or folder of a PRM."
+                f"prm={name!r} is damaged or not a PRM head ({error}). Use 'smol-head', "
+                "'confidence', a file made by `throw fit-prm`, or the Hub name or folder of a PRM."
             ) from error

@@ -3,7 +3,7 @@
 python -m tests.benchmarks.peers PROBLEMS --out FILE [--limit 20] [--sides a,b]
 
 Run it in the environment that `.ci/vllm` makes, with `its-hub[lm]` added. All sides get the same
-prompt, temperature and limits. They run one after another, since they do not fit in memory together.
+prompt, temperature and limits. They run in turn, since they do not fit in memory together.
 Times are added to FILE as they come, so a run can be resumed. `--sides ''` only prints the report.
 """
 

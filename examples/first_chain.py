@@ -1,0 +1,13 @@
+"""A first chain: a question in, the final answer out."""
+
+from langchain_throw import MathAnswerParser, ThrowReasoner
+
+reasoner = ThrowReasoner(preset="smol", seed=0)
+chain = reasoner | MathAnswerParser()
+print(chain.invoke("Tom has 3 apples and buys 4 more. How many apples does he have?"))
+
+reply = reasoner.invoke("Pens cost $3 each. How much do 14 pens cost?")
+result = reply.response_metadata["throw"]
+print(reply.text)
+print(f"Answer: {result['answer']}, from the votes {result['votes']}")
+print(f"{result['policy_tokens']} tokens in {result['seconds']:.0f} s")

@@ -1,0 +1,27 @@
+"""Watch a search through a callback, through LangGraph, and as a picture."""
+
+from langgraph.graph import START, MessagesState, StateGraph
+
+from langchain_throw import ThrowCallbackHandler, ThrowReasoner
+
+QUESTION = "A baker packs 7 trays of 12 rolls and sells 59 of them. How many rolls are left?"
+reasoner = ThrowReasoner(preset="smol", seed=0)
+
+
+class Watcher(ThrowCallbackHandler):
+    def on_classified(self, event, **kwargs):
+        print(f"The question is {event.difficulty}: {event.indicator:.0%} of the branches are low")
+
+    def on_pruned(self, event, **kwargs):
+        print(f"Stopped {len(event.branches)} ({event.reason})")
+
+
+reasoner.invoke(QUESTION, {"callbacks": [Watcher()]})
+
+builder = StateGraph(MessagesState)
+builder.add_node("solve", lambda state: {"messages": reasoner.invoke(state["messages"])})
+builder.add_edge(START, "solve")
+for event in builder.compile().stream({"messages": QUESTION}, stream_mode="custom"):
+    print(event["name"])
+
+reasoner.draw_search(QUESTION).save("search.html")

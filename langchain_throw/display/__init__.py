@@ -1,0 +1,1 @@
+"""Show a search to a person: in words, and as a picture."""

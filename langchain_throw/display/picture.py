@@ -1,0 +1,115 @@
+"""One search as a self-contained HTML page, with a lane of steps for each branch."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from langchain_throw.display.narration import branch_name, narrate, without_escapes
+from langchain_throw.options import Options
+from langchain_throw.scheduling.jobs import Result
+from langchain_throw.search import events
+from langchain_throw.search.branches import Branch
+
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
+)
+_FATES: dict[events.PruneReason, str] = {
+    "truncation": "pruned: not among those kept",
+    "bound": "stopped: cannot change the answer",
+    "unpromising": "stopped: unlikely to change the answer",
+    "timeout": "stopped: out of time",
+    "token_budget": "stopped: out of tokens",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class SearchPicture:
+    """A picture of one search. A notebook shows it inline."""
+
+    html: str
+    """The whole page. It has no script and loads nothing."""
+    height: int
+    """In pixels, for the frame that shows it in a notebook."""
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the page to a file."""
+        Path(path).write_text(self.html, encoding="utf-8")
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles and the notebook's apart.
+        return (
+            f'<iframe sandbox title="The search" srcdoc="{html.escape(self.html)}" '
+            f'style="width: 100%; height: {self.height}px; border: 0"></iframe>'
+        )
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """A step, or (with no score) the start of one."""
+
+    start: int
+    end: int
+    text: str
+    score: float | None
+
+
+def draw(
+    question: str, options: Options, result: Result, history: Sequence[events.Event]
+) -> SearchPicture:
+    branches = sorted(result.branches, key=lambda branch: branch.path)
+    lengths = {branch.path: branch.length for branch in branches}
+    fates = {
+        branch.path: _FATES[event.reason]
+        for event in history
+        if isinstance(event, events.Pruned)
+        for branch in event.branches
+    }
+    [selected] = (event for event in history if isinstance(event, events.Selected))
+    lanes: list[dict[str, Any]] = [
+        {
+            "name": branch_name(branch.path),
+            "branch": branch,
+            "start": lengths.get(branch.path[:-1], 0),
+            "pieces": [*_pieces(branch, lengths.get(branch.path[:-1], 0))],
+            "fate": fates.get(branch.path) or _ending(branch),
+            "has_won": branch.path == selected.winner.path and result.answer is not None,
+        }
+        for branch in branches
+    ]
+    has_stages = result.difficulty is not None and options.optimize == "latency"
+    page = _TEMPLATES.get_template("picture.html").render(
+        question=question,
+        result=result,
+        plan=options.resolve(),
+        has_stages=has_stages,
+        lanes=lanes,
+        longest=max(1, *lengths.values()),
+        story=[*filter(None, map(narrate, history))],
+    )
+    return SearchPicture(without_escapes(page), height=420 + 32 * min(len(lanes), 16))
+
+
+def _pieces(branch: Branch, forked_at: int) -> Iterator[_Piece]:
+    """What comes before a fork is drawn once, in the parent's lane."""
+    start = 0
+    for step in branch.steps:
+        if (end := start + step.tokens) > forked_at:
+            yield _Piece(max(start, forked_at), end, step.text, step.score)
+        start = end
+    if branch.length > (start := max(start, forked_at)):
+        yield _Piece(start, branch.length, branch.tail, None)
+
+
+def _ending(branch: Branch) -> str:
+    if branch.status == "forked":
+        return "forked: kept for a closer look"
+    if branch.answer is not None:
+        return f"answer: {branch.answer}"
+    return "cut off at max_tokens" if branch.finish_reason == "length" else "no answer"

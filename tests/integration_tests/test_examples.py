@@ -1,0 +1,81 @@
+"""Run each tutorial's script as it stands, with a small model behind the presets' names."""
+
+import re
+import runpy
+import shlex
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from langchain_throw.presets import PRESETS, SMOL
+from tests.agents import calls_the_tool, scripted_model
+from tests.checkpoints import SMALL_MODEL, engine_on
+
+ROOT = Path(__file__).parents[2]
+EXAMPLES = ROOT / "examples"
+APPLES = "Tom has 3 apples and buys 4 more. How many apples does he have?"
+# What each script must print.
+PRINTS = {
+    "first_chain.py": r"\A7\n.*Answer: .*\d+ tokens in",
+    "agent_tool.py": r"\AAnswer: \S+\nTrust: ",
+    "watch_stages.py": r"The question is (easy|hard).*throw\.selected\n\Z",
+    "paper_on_a_gpu.py": r"Best-of-8: .*as printed: .*the bound: .* tokens in",
+    "serve_many.py": r"\A(A box[^\n]*\((completed|bound|no_answer)\)\n){3}\Z",
+    "evaluate_and_tune.sh": r"10 problems.*L1=32.*Saved tuned\.json.*Answer: ",
+    "fit_a_prm.sh": r"auc within problem.*Saved head\.safetensors.*Answer: ",
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def weights():
+    """Held here, so that every script shares one copy."""
+    return engine_on(SMALL_MODEL, None, None).model
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path, capsys, throw):
+    small = replace(SMOL, model=SMALL_MODEL, prm="confidence", max_tokens=64)
+    for name, preset in PRESETS.items():
+        search = replace(preset.search.scaled_to(4), stage1_tokens=24)
+        monkeypatch.setitem(
+            PRESETS, name, replace(small, search=search, selection=preset.selection)
+        )
+    monkeypatch.setattr("secrets.randbits", lambda bits: 0)
+    monkeypatch.chdir(shutil.copytree(EXAMPLES, tmp_path / "examples"))
+
+    def run_line(line):
+        code, out, err = throw(*shlex.split(line)[1:])
+        assert not code, err
+        return out
+
+    def run(name, *arguments):
+        if name.endswith(".sh"):
+            return "".join(map(run_line, re.findall("^throw .*", Path(name).read_text(), re.M)))
+        monkeypatch.setattr("sys.argv", [name, *arguments])
+        runpy.run_path(name, run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.mark.parametrize("name", PRINTS)
+def test_an_example_runs(run, name):
+    assert re.search(PRINTS[name], printed := run(name), re.DOTALL), printed
+
+
+def test_the_agent_example_calls_the_tool(run, monkeypatch):
+    model = scripted_model(calls_the_tool(APPLES), "Done.")
+    monkeypatch.setattr("langchain.agents.factory.init_chat_model", lambda name: model)
+    assert re.search("tool: Answer: .*ai: Done", run("agent_tool.py", "a:model"), re.DOTALL)
+
+
+def test_every_example_is_tested_and_stands_in_a_tutorial():
+    pages = "".join(page.read_text() for page in ROOT.glob("docs/tutorials/*.md"))
+    included = set(re.findall(r'--8<-- "examples/(\w+\.(?:py|sh))"', pages))
+    assert (
+        included
+        == set(PRINTS)
+        == {p.name for p in EXAMPLES.iterdir() if p.suffix in (".py", ".sh")}
+    )
