@@ -38,6 +38,7 @@ from langchain_throw.scheduling.jobs import Job
 from langchain_throw.search.baselines import SampleAndSelect
 from langchain_throw.search.selection import HighestScore
 from langchain_throw.search.strategies import BestFirst, Throw
+from tests.benchmarks.ratios import speed_up
 
 SHAPE = (
     "vocab_size",
@@ -140,14 +141,16 @@ def measure(pool, policy, prm, strategy, drafts):
 
 
 def compare(pools, policy, prm, sides):
-    totals = defaultdict(Counter)
+    totals, times = defaultdict(Counter), defaultdict(list)
     for pool in pools:
         for name, side in sides.items():
-            totals[name].update(measure(pool, policy, prm, *side))
+            totals[name].update(row := measure(pool, policy, prm, *side))
+            times[name].append(row["seconds"])
+        print(f"Problem {pool.index}:", *(f"{each[-1]:.2f} s" for each in times.values()))
     print(f"Means over {len(pools)} problems, with random weights and recorded tokens and scores")
     for name, total in totals.items():
         means = ", ".join(f"{key} {value / len(pools):.4g}" for key, value in total.items())
-        print(f"{name}: {totals[BASELINE]['seconds'] / total['seconds']:.2f}x; {means}", flush=True)
+        print(f"{name}: {speed_up(times[BASELINE], times[name])}; {means}")
 
 
 def main():

@@ -31,6 +31,7 @@ from langchain_throw.presets import SMOL
 from langchain_throw.rewards.head import Head
 from langchain_throw.runtime.features import token_features
 from langchain_throw.scheduling.steps import StepSplitter
+from tests.benchmarks.ratios import speed_up
 from tests.vllm_servers import KEY, serving
 
 N = 8
@@ -197,16 +198,12 @@ def report(problems, rows):
         shared = [p for p in problems if p.text in rows[side] and p.text in rows["smol"]]
         if not shared:
             continue
-        theirs, own = (
-            np.array([rows[s][p.text]["seconds"] for p in shared]) for s in (side, "smol")
-        )
-        resamples = np.random.default_rng(0).integers(len(shared), size=(2000, len(shared)))
-        low, high = np.percentile(theirs[resamples].sum(1) / own[resamples].sum(1), [2.5, 97.5])
+        theirs, own = ([rows[s][p.text]["seconds"] for p in shared] for s in (side, "smol"))
         right = sum(is_right(rows[side][p.text]["answer"], p) for p in shared)
         tokens = np.mean([rows[side][p.text].get("tokens", np.nan) for p in shared])
         print(
-            f"{side}: {theirs.mean():.1f} s, {tokens:.0f} tokens, {right} of {len(shared)} right; "
-            f"smol is {theirs.sum() / own.sum():.2f}x ({low:.2f} to {high:.2f}) as fast"
+            f"{side}: {np.mean(theirs):.1f} s, {tokens:.0f} tokens, {right} of {len(shared)} right; "
+            f"smol is {speed_up(theirs, own)} as fast"
         )
 
 
