@@ -32,6 +32,7 @@ from langchain_throw.runtime.checkpoints import Checkpoint
 from langchain_throw.runtime.devices import choose_device, choose_dtype
 from langchain_throw.runtime.model import TreeModel
 from langchain_throw.runtime.server import Server
+from langchain_throw.runtime.threads import dismiss_workers
 from langchain_throw.scheduling.jobs import Job, Result
 from langchain_throw.scheduling.scheduler import Scheduler
 from langchain_throw.search.protocols import Question, Scorer
@@ -117,6 +118,7 @@ class Engine:
                     f'{error} Or use preset="smol" (--preset smol), which needs one 3.4 GB model.'
                 ) from error
             raise
+        dismiss_workers()  # Those that loaded the weights: the search has a thread of its own.
         in_trees = [self._weights] * (self.backend == "transformers")
         in_trees += filter(None, [self._prm_weights])
         is_cpu = self.device.type == "cpu" and self.backend != "server"

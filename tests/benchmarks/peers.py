@@ -69,7 +69,7 @@ def ours(args, rows, **fields):
 
 def vllm_server(args):
     flags = ["--dtype", args.vllm_dtype or ENGINE.dtype, "--generation-config", "vllm"]
-    return serving(SMOL.model, *flags, kv_gib=4)
+    return serving(SMOL.model, *flags, "--no-enforce-eager", kv_gib=4)
 
 
 @contextmanager

@@ -221,3 +221,23 @@ def test_a_cpu_capped_at_avx2_does_not_emulate_bfloat16(cap):
     assert (
         subprocess.check_output([sys.executable, "-c", code], env=environment).strip() == b"float32"
     )
+
+
+IDLE_WORKERS = """
+import os, sys, torch
+from langchain_throw import ThrowReasoner
+
+torch.set_num_threads(2)
+others = set(os.listdir("/proc/self/task"))
+torch.ones(10**6).sum()
+workers = set(os.listdir("/proc/self/task")) - others
+ThrowReasoner(model=sys.argv[1], device="cpu", max_tokens=2).invoke("1+1?")
+print(len(workers), len(workers & set(os.listdir("/proc/self/task"))), int(torch.ones(10**6).sum()))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="is about GNU OpenMP")
+def test_the_callers_idle_workers_do_not_outlast_loading(tiny):
+    output = subprocess.check_output([sys.executable, "-c", IDLE_WORKERS, tiny], text=True)
+    started, left, later_sum = map(int, output.split())
+    assert (started, left, later_sum) == (1, 0, 10**6)
