@@ -202,8 +202,8 @@ def report(problems, rows):
         right = sum(is_right(rows[side][p.text]["answer"], p) for p in shared)
         tokens = np.mean([rows[side][p.text].get("tokens", np.nan) for p in shared])
         print(
-            f"{side}: {np.mean(theirs):.1f} s, {tokens:.0f} tokens, {right} of {len(shared)} right; "
-            f"smol is {speed_up(theirs, own)} as fast"
+            f"{side}: {np.mean(theirs):.1f} s, {tokens:.0f} tokens, {right} of {len(shared)} "
+            f"right; smol is {speed_up(theirs, own)} as fast"
         )
 
 
