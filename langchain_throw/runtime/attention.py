@@ -11,7 +11,12 @@ from transformers import AttentionInterface
 TREE_ATTENTION = "throw_tree"
 
 # Bounds the scores that a GPU holds at once, to 256 MB.
-_MAX_SCORES = 2**26
+_MAX_GPU_SCORES = 2**26
+# Up to here, two plain products in bfloat16 are faster than torch's fused CPU kernel.
+_MAX_CPU_SCORES = 2**21
+# A CPU's product is rounded to bfloat16. That is harmless for small scores, but Qwen's run into
+# the thousands.
+_MAX_ROUNDED_SCORE = 64
 
 
 class Pass(Protocol):
@@ -50,24 +55,31 @@ def attend(
 ) -> None:
     """Heads that share their keys are rows of one head here, so that those keys are read once."""
     heads, count, _ = queries.shape
+    if queries.is_cuda and count > 1 and heads * mask.numel() > _MAX_GPU_SCORES:
+        for half in (slice(count // 2), slice(count // 2, None)):
+            attend(queries[:, half], stored, mask[half], scale, out[:, half])
+        return
+    keys, values = stored.unbind()
+    if (scores := _unfused_scores(queries, keys, mask, scale)) is not None:
+        torch.bmm(scores.softmax(-1).to(values.dtype), values, out=out)
+    else:
+        inputs = queries[None], keys[None], values[None]
+        out.copy_(scaled_dot_product_attention(*inputs, mask, scale=scale)[0])
+
+
+def _unfused_scores(
+    queries: torch.Tensor, keys: torch.Tensor, mask: torch.Tensor, scale: float
+) -> torch.Tensor | None:
+    """The masked scores in float32, or None where torch's fused kernel does better."""
     if queries.is_cuda:
         # Fused kernels share out rows and not keys, so a few rows would leave a GPU nearly idle.
-        if count > 1 and heads * mask.numel() > _MAX_SCORES:
-            for half in (slice(count // 2), slice(count // 2, None)):
-                attend(queries[:, half], stored, mask[half], scale, out[:, half])
-            return
-        keys, values = stored.unbind()
-        # Qwen's scores run into the thousands, too large to round to 16 bits.
-        scores = torch.add(mask, torch.bmm(queries, keys.mT, torch.float32), alpha=scale)
-        torch.bmm(scores.softmax(-1).to(values.dtype), values, out=out)
-        return
-    # In 16 bits, torch's CPU kernel takes twice as long for one row as for two.
-    if count == 1 and queries.is_cpu and queries.element_size() == 2:
-        queries = queries.repeat(1, 2, 1)
-    attended = scaled_dot_product_attention(
-        queries[None], stored[:1], stored[1:], mask, scale=scale
-    )
-    out.copy_(attended[0, :, :count])
+        return torch.add(mask, torch.bmm(queries, keys.mT, torch.float32), alpha=scale)
+    is_cpu_bfloat16 = queries.is_cpu and queries.dtype == torch.bfloat16
+    if not is_cpu_bfloat16 or len(queries) * mask.numel() > _MAX_CPU_SCORES:
+        return None
+    # Keys first, since oneDNN repacks the second operand.
+    scores = torch.add(mask, torch.bmm(keys, queries.mT).mT, alpha=scale)
+    return scores if scores.amax(-1).abs().max() < _MAX_ROUNDED_SCORE else None
 
 
 AttentionInterface.register(TREE_ATTENTION, _tree_attention)

@@ -69,10 +69,9 @@ class TreeBatch:
         self.kept_layers = frozenset(layers)
         self.layer_states: dict[int, torch.Tensor] = {}
         self._group, self._device = group, device
-        is_gpu = device.type == "cuda"
-        # A GPU's fast matrix products need round sizes.
-        self._multiple = MAX_PADDING if is_gpu else 1
-        self._mask_dtype = torch.float32 if is_gpu else dtype
+        # A GPU's fast matrix products need round sizes, and oneDNN builds one for each size.
+        self._multiple = MAX_PADDING if device.type == "cuda" or dtype == torch.bfloat16 else 1
+        self._mask_dtype = dtype if device.type == "mps" else torch.float32
         # A slot has one history, so a token is identified by the slot before it.
         self._places: dict[tuple[KVTree, int, int], Place] = {}
         by_tree: dict[KVTree, list[Feed]] = defaultdict(list)

@@ -16,6 +16,7 @@ from safetensors.torch import load_file, save_file
 
 from langchain_throw.errors import ModelLoadError
 from langchain_throw.rewards.confidence import ConfidenceScorer
+from langchain_throw.runtime.attention import attend
 from langchain_throw.runtime.cache import KVTree
 from langchain_throw.runtime.checkpoints import Checkpoint
 from langchain_throw.runtime.linears import Int8Linear
@@ -55,6 +56,20 @@ def test_a_lone_bfloat16_row_without_grouped_heads(tmp_path):
     name = save_tiny_checkpoint(tmp_path, num_key_value_heads=4)
     ours, stock = logits_through_forks_and_prunes(engine_on(name, "cpu", "bfloat16").model, name)
     assert ((ours - stock).norm(dim=1) < 0.1 * stock.norm(dim=1)).all()
+
+
+@on_each_device
+@pytest.mark.parametrize("bias", [0, 64, -64])
+def test_large_attention_scores_are_not_rounded(device, bias):
+    generator = torch.Generator().manual_seed(0)
+    queries = torch.randn(2, 4, 16, generator=generator).bfloat16()
+    stored = torch.randn(2, 2, 64, 16, generator=generator).bfloat16()
+    queries[..., 0], stored[0, ..., 0] = 64, bias  # Adds 16 times the bias to every score.
+    expected = (queries.float() @ stored[0].float().mT / 4).softmax(-1) @ stored[1].float()
+    mask = torch.zeros(4, 64, dtype=torch.bfloat16 if device == "mps" else torch.float32)
+    out = torch.empty_like(queries, device=device)
+    attend(queries.to(device), stored.to(device), mask.to(device), 1 / 4, out)
+    torch.testing.assert_close(out.float().cpu(), expected, atol=0.02, rtol=0)
 
 
 def test_layer_states_are_numbered_as_in_transformers(tiny):
