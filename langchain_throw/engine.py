@@ -21,7 +21,7 @@ from langchain_throw.policies import vllm
 from langchain_throw.policies.local import LocalPolicy
 from langchain_throw.policies.prompts import PromptEncoder
 from langchain_throw.policies.server import ServerPolicy
-from langchain_throw.presets import PAPER, QWEN_SMALL, PrmFunction
+from langchain_throw.presets import PAPER, QWEN_SMALL, SMOL, PrmFunction
 from langchain_throw.rewards.backbone_head import BackboneHead
 from langchain_throw.rewards.confidence import ConfidenceScorer, EqualScorer
 from langchain_throw.rewards.external import FunctionScorer, PoolingScorer, pooling_layout
@@ -68,10 +68,12 @@ class Engine:
         self.options, self.plan = options, options.resolve()
         self._holder = holder or Holder()
         self.device = choose_device(options.device)
-        self.dtype = choose_dtype(options.dtype, self.device)
         suits_vllm = self.device.type == "cuda" and not self.device.index and vllm.is_installed()
         default_backend = "vllm" if suits_vllm else "transformers"
         self.backend = "server" if options.base_url else options.backend or default_backend
+        # The one model whose accuracy in int8 has been measured.
+        suits_int8 = self.plan.model == SMOL.model and self.backend == "transformers"
+        self.dtype = choose_dtype(options.dtype, self.device, suits_int8=suits_int8)
         variant = json.dumps(options.vllm_args, default=repr) if self.backend == "vllm" else None
         self._weights = _Weights(self.plan.model, self.device, self.dtype, variant)
         self._policy_key = self._server_key(options.base_url), self._weights
@@ -182,7 +184,7 @@ class Engine:
             return None
         device = choose_device(options.prm_device) if options.prm_device else self.device
         dtype = choose_dtype(
-            options.prm_dtype or (self.dtype if device == self.device else None), device
+            options.prm_dtype or (options.dtype if device == self.device else None), device
         )
         if not is_head(name):
             return _Weights(name, device, dtype, (options.prm_format, options.prm_separator))

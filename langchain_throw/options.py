@@ -68,11 +68,11 @@ class Options(BaseModel):
     device: str | None = None
     """'cpu', 'cuda', 'cuda:1' or 'mps'. By default, the fastest at hand."""
     dtype: DtypeName | None = None
-    """By default, bfloat16 where the device has instructions for it, else float32."""
+    """By default, int8 for smol on an x86 CPU; else bfloat16 where it is fast; else float32."""
     prm_device: str | None = None
     """By default, the policy's."""
     prm_dtype: DtypeName | None = None
-    """By default, the policy's if they share a device."""
+    """By default, `dtype` if it is set and they share a device."""
     prm_format: PrmFormatName | None = None
     """By default, recognised from the checkpoint."""
     prm_separator: _Text | None = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from langchain_throw.errors import InputError
-from langchain_throw.runtime.linears import Bfloat16Linear
+from langchain_throw.runtime.linears import Bfloat16Linear, Int8Linear
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -20,9 +20,11 @@ def choose_device(name: str | None) -> torch.device:
     return torch.device("cuda:0" if name == "cuda" else name)
 
 
-def choose_dtype(name: str | None, device: torch.device) -> str:
+def choose_dtype(name: str | None, device: torch.device, *, suits_int8: bool = False) -> str:
     if name == "int8" and device.type != "cpu":
         raise InputError("dtype='int8' runs on a CPU only. Set device='cpu' or leave dtype unset.")
+    if not name and suits_int8 and device.type == "cpu" and Int8Linear.is_available():
+        return "int8"
     return name or ("bfloat16" if _has_fast_bfloat16(device) else "float32")
 
 

@@ -80,7 +80,8 @@ class Int8Linear(nn.Module):
 
     @staticmethod
     def is_available() -> bool:
-        return _has_fbgemm("linear_prepack", "linear_with_input_q_dq_qweight_dq_output_fp32")
+        operators = "linear_prepack", "linear_with_input_q_dq_qweight_dq_output_fp32"
+        return bool(torch.cpu.get_capabilities().get("avx2")) and _has_fbgemm(*operators)
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()

@@ -1,6 +1,6 @@
 """Whole questions with the smol preset: one by one through each interface, and then as a batch.
 
-python -m tests.benchmarks.interfaces PROBLEMS [--limit 16] [--dtype int8]
+python -m tests.benchmarks.interfaces PROBLEMS [--limit 16] [--dtype float32]
 
 What LangChain and the events add is the time outside the search plus the CPU time of the calling
 thread, which handles the events beside it. That counts some work twice, and so is an upper bound.

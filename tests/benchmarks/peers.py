@@ -29,6 +29,7 @@ from langchain_throw.options import Options
 from langchain_throw.policies.continuations import Continuation
 from langchain_throw.presets import SMOL
 from langchain_throw.rewards.head import Head
+from langchain_throw.runtime.devices import choose_dtype
 from langchain_throw.runtime.features import token_features
 from langchain_throw.scheduling.steps import StepSplitter
 from tests.benchmarks.ratios import speed_up
@@ -37,6 +38,7 @@ from tests.vllm_servers import KEY, serving
 N = 8
 OPTIONS = Options(preset="smol", seed=0, backend="transformers")
 ENGINE = Engine(OPTIONS)
+UNQUANTIZED = choose_dtype(None, ENGINE.device)
 WARM_UP = Problem("What is 2 + 3? Reply with the number alone.", "5")
 
 
@@ -68,7 +70,7 @@ def ours(args, rows, **fields):
 
 
 def vllm_server(args):
-    flags = ["--dtype", args.vllm_dtype or ENGINE.dtype, "--generation-config", "vllm"]
+    flags = ["--dtype", args.vllm_dtype or UNQUANTIZED, "--generation-config", "vllm"]
     return serving(SMOL.model, *flags, "--no-enforce-eager", kv_gib=4)
 
 
@@ -109,7 +111,7 @@ def its_hub(args, rows):
 
 
 def stock_model():
-    model = AutoModelForCausalLM.from_pretrained(SMOL.model, dtype=ENGINE.dtype)
+    model = AutoModelForCausalLM.from_pretrained(SMOL.model, dtype=UNQUANTIZED)
     return model.to(ENGINE.device).requires_grad_(False)
 
 
@@ -176,7 +178,7 @@ SIDES = {
     "generate": generate,
     "generate+prm": partial(prm_passes, sampler="generate"),
     "best-of-n": partial(ours, strategy="best_of_n", early_stop=False),
-    "smol-int8": partial(ours, dtype="int8"),
+    "unquantized": partial(ours, dtype=UNQUANTIZED),
 }
 
 

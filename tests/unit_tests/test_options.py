@@ -1,7 +1,10 @@
 import pytest
 
 from langchain_throw import ThrowReasoner
+from langchain_throw.engine import Engine
+from langchain_throw.options import Options
 from langchain_throw.presets import PAPER, QWEN_SMALL, SMOL
+from langchain_throw.runtime.linears import Int8Linear
 from langchain_throw.search.selection import HighestScore, Vote
 from langchain_throw.search.settings import ThrowSettings
 
@@ -80,3 +83,23 @@ def test_a_system_message_joins_the_instruction():
         [("system", "Be brief."), ("user", "1+1?")]
     )
     assert question.messages == (("system", f"Be brief.\n\n{SMOL.system_prompt}"), ("user", "1+1?"))
+
+
+@pytest.mark.skipif(not Int8Linear.is_available(), reason="int8 needs an x86 CPU")
+@pytest.mark.parametrize(
+    ("fields", "is_int8"),
+    [
+        ({"preset": "smol"}, True),
+        ({"preset": "smol", "dtype": "float32"}, False),
+        ({"preset": "smol", "backend": "vllm"}, False),
+        ({"preset": "smol", "model": "another/model"}, False),
+        ({"preset": "paper"}, False),
+    ],
+)
+def test_only_the_measured_model_is_quantized_by_default(fields, is_int8):
+    assert (Engine(Options(device="cpu", **fields)).dtype == "int8") == is_int8
+
+
+def test_a_published_prm_is_not_quantized_along_with_smol():
+    engine = Engine(Options(preset="smol", prm="some/prm", device="cpu"))
+    assert engine._prm_weights.dtype in ("bfloat16", "float32")
