@@ -181,10 +181,10 @@ def test_running_out_of_memory_fails_only_the_question_that_does_not_fit(
 ):
     alone, store = texts(map(reasoner.invoke, QUESTIONS[:2])), KVTree.store
 
-    def store_little(tree, layer, keys, values):
+    def store_little(tree, layer, keys_values):
         if layer == 1 and tree.size > 300:
             torch.empty(2**55)
-        return store(tree, layer, keys, values)
+        return store(tree, layer, keys_values)
 
     monkeypatch.setattr(KVTree, "store", store_little)
     gather(3)
