@@ -31,6 +31,7 @@ from langchain_throw.presets import SMOL
 from langchain_throw.rewards.head import Head
 from langchain_throw.runtime.devices import choose_dtype
 from langchain_throw.runtime.features import token_features
+from langchain_throw.runtime.linears import pack_linears
 from langchain_throw.scheduling.steps import StepSplitter
 from tests.benchmarks.ratios import speed_up
 from tests.vllm_servers import KEY, serving
@@ -141,8 +142,10 @@ def generate(args, rows):
 
 @contextmanager
 def prm_passes(args, rows, sampler):
-    """One stock forward pass for each of a sampler's solutions. The sampler's time is added."""
+    """One forward pass for each of a sampler's solutions. The sampler's time is added."""
     model, head = stock_model(), Head.load(SMOL.prm)
+    if ENGINE.device.type == "cpu":
+        pack_linears(model, UNQUANTIZED)  # The stock layers would flatter us.
 
     def score(problem, ids):
         text = Continuation.begin(question_of(problem), ENGINE.prompts, head.layers)
