@@ -20,6 +20,7 @@ from langchain_throw.runtime.attention import attend
 from langchain_throw.runtime.cache import KVTree
 from langchain_throw.runtime.checkpoints import Checkpoint
 from langchain_throw.runtime.linears import Int8Linear
+from langchain_throw.runtime.model import _fuse_norms
 from langchain_throw.runtime.sampling import random_key, sample_tokens
 from langchain_throw.scheduling.driver import run_searches
 from langchain_throw.scheduling.jobs import Job, Result
@@ -256,3 +257,12 @@ def test_the_callers_idle_workers_do_not_outlast_loading(tiny):
     output = subprocess.check_output([sys.executable, "-c", IDLE_WORKERS, tiny], text=True)
     started, left, later_sum = map(int, output.split())
     assert (started, left, later_sum) == (1, 0, 10**6)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mistral", "qwen2", "qwen3"])
+def test_the_norms_that_cuda_fuses_give_the_stock_logits(tmp_path, architecture):
+    model = Checkpoint(save_tiny_checkpoint(tmp_path, architecture)).load_model().float()
+    expected = model(tokens := torch.tensor([[5, 6, 7]])).logits
+    _fuse_norms(model)
+    assert isinstance(model.base_model.norm, torch.nn.RMSNorm)
+    torch.testing.assert_close(model(tokens).logits, expected, atol=1e-4, rtol=0)
