@@ -92,6 +92,17 @@ def test_settings_are_checked_against_the_n_that_is_given(evaluate):
     assert evaluate("--n", 12, "--k-easy", 10, "--limit", 1)["n"] == 12
 
 
+def test_a_full_disk_keeps_the_records(evaluate, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    evaluate("--limit", 1)
+    with monkeypatch.context() as patch:
+        patch.setattr("os.fsync", full)
+        assert "(No space left on device). The records so far are kept" in evaluate()
+    assert evaluate()["problems"] == len(read_lines(evaluate.records)) == 3
+
+
 def test_a_problem_that_cannot_run_is_named_before_the_weights_load(evaluate, monkeypatch):
     monkeypatch.setattr("langchain_throw.engine.TreeModel", None)
     write_lines(evaluate.file, [{"problem": text, "answer": 1} for text in ("?", "x" * 2000)])
