@@ -29,6 +29,7 @@ from pydantic import ConfigDict, Field, SecretStr
 
 from langchain_throw.callbacks import EventSender
 from langchain_throw.display.picture import SearchPicture, draw
+from langchain_throw.expressions import ExpressionEngine, engine_for
 from langchain_throw.messages import as_chunk, as_turn, langchain_errors, reply_chunk
 from langchain_throw.options import Options
 from langchain_throw.search.events import Event
@@ -70,7 +71,7 @@ class ThrowReasoner(Options, BaseChatModel):
         with langchain_errors():
             engine, job = self._prepare(messages, options)
             result = engine.scheduler.solve(job, history.append)
-        return draw(job.question.text, options, result, history)
+        return draw(job.question.text, options, result, history, engine.describe(result)["model"])
 
     def __enter__(self) -> Self:
         return self
@@ -185,7 +186,7 @@ class ThrowReasoner(Options, BaseChatModel):
         if self.custom_get_token_ids:
             return self.custom_get_token_ids(text)
         with langchain_errors():
-            tokenizer = self._engine(self).checkpoint.tokenizer
+            tokenizer = self._engine().checkpoint.tokenizer
         return tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).ids
 
     def get_num_tokens_from_messages(
@@ -193,8 +194,8 @@ class ThrowReasoner(Options, BaseChatModel):
     ) -> int:
         """The length of the prompt, with the chat template and the instruction."""
         with langchain_errors():
-            turns = self.with_instruction([as_turn(message) for message in messages])
-            return len(self._engine(self).prompts.encode_messages(turns)) if messages else 0
+            question = self.unchecked_question([as_turn(message) for message in messages])
+            return len(self._engine().prompts.encode_unchecked(question)) if messages else 0
 
     def _solve(
         self, messages: list[BaseMessage], options: Options, run: BaseRunManager
@@ -213,15 +214,17 @@ class ThrowReasoner(Options, BaseChatModel):
             result = await engine.scheduler.asolve(job, EventSender(run).asend)
         return _as_generation(engine, result, run)
 
-    def _prepare(self, messages: list[BaseMessage], options: Options) -> tuple[Engine, Job]:
+    def _prepare(
+        self, messages: list[BaseMessage], options: Options
+    ) -> tuple[Engine | ExpressionEngine, Job]:
         question = options.build_question([as_turn(message) for message in messages])
-        engine = self._engine(options)
+        engine = engine_for(question, options, self.loaded_models)
         return engine, engine.job(question)
 
-    def _engine(self, options: Options) -> Engine:
+    def _engine(self) -> Engine:
         from langchain_throw.engine import Engine
 
-        return Engine(options, self.loaded_models)
+        return Engine(self, self.loaded_models)
 
     def _options(self, stop: list[str] | None, overrides: dict[str, Any]) -> Options:
         settings = {name: value for name, value in overrides.items() if name != "stream"}
@@ -255,7 +258,7 @@ class ThrowReasoner(Options, BaseChatModel):
         return {"text_inputs": True, "tool_calling": False, "structured_output": False}
 
 
-def _as_generation(engine: Engine, result: Result, run: BaseRunManager) -> ChatGenerationChunk:
+def _as_generation(engine: Engine | ExpressionEngine, result: Result, run: BaseRunManager) -> ChatGenerationChunk:
     # The chunk and the reply share an id, or LangGraph would stream the text twice.
     message = reply_chunk(engine.describe(result), f"{LC_ID_PREFIX}-{run.run_id}")
     return ChatGenerationChunk(message=message)

@@ -15,13 +15,13 @@ from typing import Any, TypeVar
 import torch
 from pydantic import SecretStr
 
-from langchain_throw.errors import InputError, ModelLoadError
+from langchain_throw.errors import InputError
 from langchain_throw.options import Options
 from langchain_throw.policies import vllm
 from langchain_throw.policies.local import LocalPolicy
 from langchain_throw.policies.prompts import PromptEncoder
 from langchain_throw.policies.server import ServerPolicy
-from langchain_throw.presets import PAPER, QWEN_SMALL, SMOL, PrmFunction
+from langchain_throw.presets import SMOL, SMOL3, PrmFunction
 from langchain_throw.rewards.backbone_head import BackboneHead
 from langchain_throw.rewards.confidence import ConfidenceScorer, EqualScorer
 from langchain_throw.rewards.external import FunctionScorer, PoolingScorer, pooling_layout
@@ -71,8 +71,8 @@ class Engine:
         suits_vllm = self.device.type == "cuda" and not self.device.index and vllm.is_installed()
         default_backend = "vllm" if suits_vllm else "transformers"
         self.backend = "server" if options.base_url else options.backend or default_backend
-        # The one model whose accuracy in int8 has been measured.
-        suits_int8 = self.plan.model == SMOL.model and self.backend == "transformers"
+        # The models whose accuracy in int8 has been measured.
+        suits_int8 = self.plan.model in (SMOL.model, SMOL3.model) and self.backend == "transformers"
         self.dtype = choose_dtype(options.dtype, self.device, suits_int8=suits_int8)
         variant = json.dumps(options.vllm_args, default=repr) if self.backend == "vllm" else None
         self._weights = _Weights(self.plan.model, self.device, self.dtype, variant)
@@ -87,8 +87,11 @@ class Engine:
     def prompts(self) -> PromptEncoder:
         if self.backend == "transformers":
             self.checkpoint.check_language_model()
+            context = self.checkpoint.context
+        else:
+            context = self.checkpoint.config.max_position_embeddings
         return self._holder.get(
-            ("prompts", self.plan.model), lambda: PromptEncoder(self.checkpoint)
+            ("prompts", self.plan.model, context), lambda: PromptEncoder(self.checkpoint, context)
         )
 
     @property
@@ -106,20 +109,12 @@ class Engine:
 
     def job(self, question: Question, *, reports_progress: bool = False) -> Job:
         """Load what is not loaded yet, and then start the clock."""
-        try:
-            self.prompts.encode(question)  # Refuses a long question before the weights load.
-            build_scorer = self.scorer_builder()
-            self._check_gpu_memory()
-            policy = self.policy  # Before the PRM: vLLM plans its memory as it starts.
-            prompt = policy.prompts.encode(question)
-            scorer = build_scorer(question)
-        except ModelLoadError as error:
-            uses_qwen = self.options.model is None and self.plan.model == PAPER.model
-            if uses_qwen and self.options.prm in (None, PAPER.prm, QWEN_SMALL.prm):
-                raise ModelLoadError(
-                    f'{error} Or use preset="smol" (--preset smol), which needs one 3.4 GB model.'
-                ) from error
-            raise
+        self.prompts.encode(question)  # Refuses a long question before the weights load.
+        build_scorer = self.scorer_builder()
+        self._check_gpu_memory()
+        policy = self.policy  # Before the PRM: vLLM plans its memory as it starts.
+        prompt = policy.prompts.encode(question)
+        scorer = build_scorer(question)
         dismiss_workers()  # Those that loaded the weights: the search has a thread of its own.
         in_trees = [self._weights] * (self.backend == "transformers")
         in_trees += filter(None, [self._prm_weights])

@@ -1,5 +1,7 @@
 """The errors that a user can act on. Each message names the cause and the remedy."""
 
+NO_ANSWER_EXISTS = "The model found no answer to give: data is missing, or this is not a problem."
+
 
 class ThrowError(Exception):
     """Base class of this package's errors."""

@@ -32,8 +32,11 @@ def as_turn(message: BaseMessage) -> tuple[str, str]:
 
 
 def reply_chunk(result: dict[str, Any], message_id: str) -> AIMessageChunk:
+    content = result.pop("solution")
+    if thinking := result.pop("thinking"):
+        content = [{"type": "reasoning", "reasoning": thinking}, {"type": "text", "text": content}]
     return AIMessageChunk(
-        content=result.pop("solution"),
+        content=content,
         id=message_id,
         chunk_position="last",
         response_metadata={

@@ -16,6 +16,7 @@ from pydantic import (
     ConfigDict,
     Field,
     InstanceOf,
+    JsonValue,
     SecretStr,
     field_validator,
     model_validator,
@@ -36,7 +37,7 @@ from langchain_throw.search.baselines import BeamSearch, SampleAndSelect
 from langchain_throw.search.protocols import Question
 from langchain_throw.search.selection import HighestScore, Selection, Vote
 from langchain_throw.search.settings import PaperRow, ThrowSettings, paper_settings
-from langchain_throw.search.strategies import BestFirst, Strategy, Throw
+from langchain_throw.search.strategies import BestFirst, Strategy, Throw, Widening
 
 StrategyName = Literal["throw", "best_of_n", "majority", "beam_search", "random"]
 DtypeName = Literal["float32", "bfloat16", "float16", "int8"]
@@ -47,6 +48,17 @@ SELECTIONS: dict[SelectionName, Selection] = {
     "vote": Vote(weighted=True),
     "majority": Vote(weighted=False),
 }
+# Whoever sets one of these wants THROW's two stages, so the preset's widening gives way.
+_TWO_STAGE_SETTINGS = (
+    "paper_settings",
+    *(field.name for field in fields(ThrowSettings) if field.name != "n"),
+)
+# transformers would take these for itself, and not hand them to the chat template.
+_RENDERING_ARGUMENTS = frozenset(
+    {"conversation", "messages", "chat_template", "add_generation_prompt", "tokenize"}
+    | {"continue_final_message", "return_assistant_tokens_mask", "return_dict"}
+)
+_THINKING_TOKENS = 4096
 
 
 class Options(BaseModel):
@@ -60,7 +72,7 @@ class Options(BaseModel):
     )
 
     preset: str | None = None
-    """'smol', 'qwen-small', 'paper', or a file written by `throw tune`."""
+    """'smol3' (the default), 'smol', 'qwen-small', 'paper', or a file written by `throw tune`."""
     model: str | None = Field(default=None, min_length=1)
     """The policy: a Hugging Face Hub name or a folder."""
     prm: _Text | InstanceOf[PrmFunction] | ScoreSteps | None = None
@@ -68,7 +80,7 @@ class Options(BaseModel):
     device: str | None = None
     """'cpu', 'cuda', 'cuda:1' or 'mps'. By default, the fastest at hand."""
     dtype: DtypeName | None = None
-    """By default, int8 for smol on an x86 CPU; else bfloat16 where it is fast; else float32."""
+    """By default, int8 for smol3 and smol on an x86 CPU; else bfloat16 where it is fast; else float32."""
     prm_device: str | None = None
     """By default, the policy's."""
     prm_dtype: DtypeName | None = None
@@ -97,6 +109,12 @@ class Options(BaseModel):
 
     system_prompt: str | None = None
     """The instruction before the question."""
+    calculator: bool | None = None
+    """Write the exact value after each calculation. On, except in the preset 'paper'."""
+    thinking: bool = False
+    """Let a thinking model think before it replies."""
+    chat_template_kwargs: dict[str, JsonValue] | None = None
+    """Variables for the model's chat template."""
     temperature: float = Field(default=0.7, ge=0, le=100)
     """0 always takes the likeliest token."""
     max_tokens: int | None = Field(default=None, ge=1)
@@ -113,7 +131,9 @@ class Options(BaseModel):
     strategy: StrategyName = "throw"
     """THROW, or one of the baselines."""
     n: int | None = Field(default=None, ge=1, le=128)
-    """How many branches the search starts with."""
+    """How many branches the search starts with; with widening, the most that it may use."""
+    widening: bool | None = None
+    """Start two branches, and add more only while they disagree. On in the preset 'smol3'."""
     selection: SelectionName | None = None
     """The highest score wins, a vote weighted by score, or one vote each."""
     early_stop: bool = True
@@ -151,10 +171,17 @@ class Options(BaseModel):
     def _accept_one_stop(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
 
-    @field_validator("vllm_args", mode="before")
+    @field_validator("vllm_args", "chat_template_kwargs", mode="before")
     @classmethod
     def _accept_json(cls, value: Any) -> Any:
         return json.loads(value) if isinstance(value, str) else value
+
+    @field_validator("chat_template_kwargs")
+    @classmethod
+    def _refuse_our_arguments(cls, arguments: dict[str, Any] | None) -> dict[str, Any] | None:
+        if taken := sorted(_RENDERING_ARGUMENTS.intersection(arguments or ())):
+            raise InputError(f"{taken[0]!r} is not a variable of the template. Leave it out.")
+        return arguments
 
     @field_validator("base_url", "prm_base_url")
     @classmethod
@@ -188,6 +215,11 @@ class Options(BaseModel):
             )
         if self.optimize == "tokens" and (self.strategy != "throw" or not self.early_stop):
             raise InputError("optimize='tokens' needs strategy='throw' and early_stop.")
+        if self.widening and not self._may_widen():
+            raise InputError(
+                "widening needs strategy='throw' and early_stop, and has no use for "
+                f"optimize='tokens', selection='highest' or {', '.join(_TWO_STAGE_SETTINGS)}."
+            )
         if self.base_url and self.backend == "transformers":
             raise InputError("base_url runs the policy on a server. Leave backend unset.")
         if self.strategy == "majority" and self.selection not in (None, "majority"):
@@ -233,14 +265,29 @@ class Options(BaseModel):
             by_name: SelectionName = "majority" if self.strategy == "majority" else "highest"
             preset = replace(preset, selection=by_name)
         search = replace(search, **self._overrides(ThrowSettings))
-        preset = replace(preset, search=search, prm=prm or preset.prm)
+        # Agreement alone decides a widening search, which would waste a PRM that was asked for.
+        widening = preset.widening and self._may_widen() and prm in (None, preset.prm)
+        preset = replace(preset, search=search, prm=prm or preset.prm, widening=widening)
+        if self._thinks():
+            preset = replace(preset, max_tokens=max(preset.max_tokens, _THINKING_TOKENS))
         return replace(preset, **self._overrides(Preset))
+
+    def _may_widen(self) -> bool:
+        is_plain = (self.strategy, self.optimize, self.early_stop) == ("throw", "latency", True)
+        has_stages = any(getattr(self, name) is not None for name in _TWO_STAGE_SETTINGS)
+        return is_plain and not has_stages and self.selection != "highest"
+
+    def _thinks(self) -> bool:
+        arguments = self.chat_template_kwargs or {}
+        return bool(arguments.get("enable_thinking", arguments.get("thinking", self.thinking)))
 
     def build_strategy(self) -> Strategy:
         plan = self.resolve()
         selection = SELECTIONS[plan.selection]
         if self.optimize == "tokens":
             return BestFirst(plan.search, selection)
+        if plan.widening:
+            return Widening(plan.search.n, selection)
         if self.strategy in ("throw", "random"):
             return Throw(plan.search, selection, self.early_stop, self.strategy == "random")
         baseline = BeamSearch if self.strategy == "beam_search" else SampleAndSelect
@@ -254,12 +301,19 @@ class Options(BaseModel):
             "".join(text for _, text in messages).encode()
         except UnicodeEncodeError as error:
             raise InputError(f"The question is not valid text ({error}). Pass UTF-8.") from None
+        return self.unchecked_question(messages)
+
+    def unchecked_question(self, messages: Sequence[tuple[str, str]]) -> Question:
+        plan = self.resolve()
         return Question(
             messages=self.with_instruction(messages),
             temperature=self.temperature,
-            max_tokens=self.resolve().max_tokens,
+            max_tokens=plan.max_tokens,
             seed=secrets.randbits(32) if self.seed is None else self.seed,
             stop=tuple(self.stop or ()),
+            calculator=plan.calculator,
+            thinking=self._thinks(),
+            template_arguments=json.dumps(self.chat_template_kwargs or {}, sort_keys=True),
         )
 
     def with_instruction(self, messages: Sequence[tuple[str, str]]) -> tuple[tuple[str, str], ...]:

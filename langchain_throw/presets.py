@@ -20,8 +20,24 @@ ScoreSteps = Callable[[str, list[str]], Sequence[float]]
 """A user's own PRM: from a question and a solution's steps, a score in [0, 1] for each step."""
 
 BOXED_PROMPT = r"Please reason step by step, and put your final answer within \boxed{}."
+_WORKED_EXAMPLE_PROMPT = r"""Solve the problem briefly, with no headings. Say in one sentence how to get what is asked, then write one line for each calculation. Use the standard formula where there is one, such as amortization for a loan. Round only at the end. Finish with the whole answer in one \boxed{}. If a value is not given, or there is no problem, assume nothing and finish with \boxed{N/A}.
+
+Example: A bill of $74.75 includes a 15% fee. Two people share the fee. What does each pay of it?
+The bill is 115% of the base, so I find the base, subtract it, and halve the fee.
+Base: 74.75 / 1.15 = 65
+Fee: 74.75 - 65 = 9.75
+Each person: 9.75 / 2 = 4.875
+\boxed{4.875}
+
+Example: How long does it take to read 300 pages?
+The reading speed is not given.
+\boxed{N/A}
+
+Example: Is 51 a prime?
+51 / 3 = 17, so 3 is a factor.
+\boxed{No}"""
 FORMAT = "langchain-throw-preset"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # The paper's pair takes 17 GB in 16 bits. A card sold as 24 GB holds it, and one of 20 GB barely.
 _PAPER_GPU_BYTES = 22e9
 
@@ -44,6 +60,8 @@ class Preset:
     max_tokens: int
     selection: SelectionName
     search: ThrowSettings
+    calculator: bool = True
+    widening: bool = False
 
     def save(self, path: Path, tuning: dict[str, Any]) -> None:
         header = {"format": FORMAT, "format_version": FORMAT_VERSION}
@@ -68,6 +86,15 @@ SMOL = Preset(
         branch_factor=1,
     ),
 )
+SMOL3 = replace(
+    SMOL,
+    model="HuggingFaceTB/SmolLM3-3B",
+    prm="confidence",
+    system_prompt=_WORKED_EXAMPLE_PROMPT,
+    # Scores from `confidence` favour short solutions, so they only break ties.
+    selection="majority",
+    widening=True,
+)
 PAPER = Preset(
     model="Qwen/Qwen2.5-1.5B-Instruct",
     prm="Qwen/Qwen2.5-Math-PRM-7B",
@@ -75,6 +102,7 @@ PAPER = Preset(
     max_tokens=2048,
     selection="highest",
     search=paper_settings(8),
+    calculator=False,
 )
 # Not tuned, so the PRM is trusted with little: it drops the worst few branches and breaks ties.
 # Were its scores noise, this would still be a majority vote of four to six.
@@ -82,6 +110,7 @@ QWEN_SMALL = replace(
     PAPER,
     prm="Skywork/Skywork-o1-Open-PRM-Qwen-2.5-1.5B",
     selection="majority",
+    calculator=True,
     search=replace(PAPER.search, hard_threshold=0.5, k_easy=4, k_hard=6, branch_factor=1),
 )
 _UNKNOWN_MODEL = replace(
@@ -92,7 +121,7 @@ _UNKNOWN_MODEL = replace(
     search=replace(SMOL.search, stage1_tokens=ThrowSettings.stage1_tokens),
 )
 
-PRESETS = {"paper": PAPER, "qwen-small": QWEN_SMALL, "smol": SMOL}
+PRESETS = {"smol3": SMOL3, "smol": SMOL, "qwen-small": QWEN_SMALL, "paper": PAPER}
 
 
 def load_preset(name: str) -> Preset:
@@ -103,9 +132,11 @@ def load_preset(name: str) -> Preset:
         stored = json.loads(Path(name).expanduser().read_bytes())
         if stored["format"] != FORMAT:
             raise ValueError("it is some other JSON file")
-        if (version := stored["format_version"]) != FORMAT_VERSION:
+        if (version := stored["format_version"]) not in (1, FORMAT_VERSION):
             raise ValueError(f"it has format version {version}; upgrade langchain-throw")
-        return TypeAdapter(Preset).validate_python(stored["preset"])
+        # Version 1 was tuned on solutions that had no calculator.
+        fields = {"calculator": version > 1} | stored["preset"]
+        return TypeAdapter(Preset).validate_python(fields)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(
             f"preset={name!r} is none of {', '.join(map(repr, PRESETS))}, nor a file written by "
@@ -119,6 +150,6 @@ def preset_for(model: str | None, prm: str | None, gpu_bytes: Callable[[], float
         return PAPER
     if model == SMOL.model or (model is None and prm == SMOL.prm):
         return SMOL
-    if model in (None, PAPER.model):
+    if model == PAPER.model or (model is None and prm == QWEN_SMALL.prm):
         return PAPER if prm is None and gpu_bytes() >= _PAPER_GPU_BYTES else QWEN_SMALL
-    return _UNKNOWN_MODEL
+    return SMOL3 if model in (None, SMOL3.model) else _UNKNOWN_MODEL

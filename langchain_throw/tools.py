@@ -10,7 +10,8 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import StructuredTool, ToolException
 from pydantic import BaseModel, Field
 
-from langchain_throw.errors import InputError
+from langchain_throw.errors import NO_ANSWER_EXISTS, InputError
+from langchain_throw.expressions import CALCULATOR
 
 Reasoner = Runnable[LanguageModelInput, AIMessage]
 """A `ThrowReasoner`, perhaps wrapped by `bind`, `with_retry` or the like."""
@@ -70,6 +71,8 @@ def report(reply: AIMessage) -> tuple[str, dict[str, Any]]:
         return content, {"solution": solution}
     artifact = result | {"solution": solution}
     limit = {"timeout": "time", "token_budget": "tokens"}.get(result["stop_reason"])
+    if result["answer"] is None and result.get("declined"):
+        return f"No answer. {NO_ANSWER_EXISTS} It said:\n{_shortened(solution)}", artifact
     if result["answer"] is None:
         cause = f"ran out of {limit}" if limit else "did not reach one"
         return f"No answer: the solver {cause}. Say so, or solve the problem another way.", artifact
@@ -80,7 +83,10 @@ def report(reply: AIMessage) -> tuple[str, dict[str, Any]]:
 
 
 def _trust(result: dict[str, Any]) -> str:
-    votes: dict[str, int] = result["votes"]
+    if result.get("backend") == CALCULATOR:
+        return "high. A calculator gave this value, with no model."
+    votes: dict[str, int] = result["votes"] | {"no answer": result.get("declined", 0)}
+    votes = {answer: count for answer, count in votes.items() if count}
     total, commonest = sum(votes.values()), max(votes.values())
     # The highest score need not have the most votes, so the winner's own are what count.
     agreeing = result["agreeing"]

@@ -2,37 +2,51 @@
 
 from __future__ import annotations
 
-import atexit
-import json
-import os
 import re
-import subprocess
-import sys
-import threading
 from fractions import Fraction
-from functools import lru_cache
 
+from langchain_throw.answers.helper_client import same_expression
 from langchain_throw.answers.notation import (
     MAX_ANSWER_LENGTH,
+    parts_of,
     plain_number,
+    split_units,
     tidy,
     time_of_day,
-    without_units,
 )
-from langchain_throw.errors import ThrowError
 
 _LONG_DECIMAL = re.compile(r"\.\d{6}")
-_WORDS = re.compile(r"[^\W\d_]{3,}(?: [^\W\d_]+)*")
+_WORDS = re.compile(r"(?:[^\W\d_]{3,}|[Nn][Oo])(?: [^\W\d_]+)*")
+_CURRENCY = re.compile(r"[€£¥₹]|\\\$|\$(?=\d[^$]*$)")
+_LABEL = re.compile(r"^(?:\\text\{)?[A-Za-z][a-z]{2,}(?: [a-z]+)*(?:[ }]*[=:][ }]*)(?=\S)")
+_CHOICE = re.compile(r"\(?([A-E])(?:\)|[.:](?= )|$) ?(.*)")
+_RANGE = re.compile(r"(\d+(?:\.\d+)?)(?:-| to )(\d+(?:\.\d+)?)%?")
+_IN_BASE = re.compile(r"(\d[\dA-F]*)(?:_\{?(\d+)\}?)?")
+_AMOUNT = re.compile(r"[\d.]+ ?[A-Za-z]+")
 
 
 def same_answer(first: str, second: str) -> bool:
     """Whether two answers have the same value. Symmetric, thread-safe and bounded.
 
-    Answers that cannot be shown equal within a few seconds count as different.
+    A unit may be left out, but two units must agree. Answers that cannot be shown equal within a
+    few seconds count as different.
     """
     if max(len(first), len(second)) > MAX_ANSWER_LENGTH:
         return first.strip() == second.strip() != ""
-    a, b = sorted(without_units(tidy(answer)) for answer in (first, second))
+    first_parts, second_parts = parts_of(tidy(first)), parts_of(tidy(second))
+    is_list = len(first_parts) == len(second_parts) > 1
+    if is_list and all(map(same_answer, first_parts, second_parts)):
+        return True
+    (a, a_units), (b, b_units) = _value_and_units(first), _value_and_units(second)
+    return (a_units <= b_units or b_units <= a_units) and _same_value(*sorted([a, b]))
+
+
+def _value_and_units(answer: str) -> tuple[str, frozenset[str]]:
+    value, units = split_units(_LABEL.sub("", tidy(answer)))
+    return tidy(value), units | {sign[-1] for sign in _CURRENCY.findall(answer)}
+
+
+def _same_value(a: str, b: str) -> bool:
     if not a or a == b:
         return bool(a)
     x, y = plain_number(a), plain_number(b)
@@ -40,83 +54,60 @@ def same_answer(first: str, second: str) -> bool:
     may_be_rounded = bool(_LONG_DECIMAL.search(a)) != bool(_LONG_DECIMAL.search(b))
     if x is not None and y is not None and (x == y or not may_be_rounded):
         return x == y
-    # As LaTeX, a time would be a ratio and a word a product of letters.
-    start, end = time_of_day(a), time_of_day(b)
-    if start and end:
-        hours = 24 if start[2] == end[2] else 12
-        return (start[0] - end[0]) % hours == 0 and start[1] == end[1]
-    if start or end:
-        return False
+    # As LaTeX, a time would be a ratio, a range a difference, and a word a product of letters.
+    for compare in (_same_time, _same_choice, _same_range, _same_in_base, _same_compound):
+        if (verdict := compare(a, b)) is not None:
+            return verdict
     if _WORDS.fullmatch(a) and _WORDS.fullmatch(b):
         return a.casefold() == b.casefold()
-    return _same_expression(_as_latex(a, x), _as_latex(b, y))
+    return same_expression(_as_latex(a, x), _as_latex(b, y))
+
+
+def _same_time(a: str, b: str) -> bool | None:
+    start, end = time_of_day(a), time_of_day(b)
+    if not (start and end):
+        return False if start or end else None
+    hours = 24 if start[2] == end[2] else 12
+    return (start[0] - end[0]) % hours == 0 and start[1] == end[1]
+
+
+def _same_choice(a: str, b: str) -> bool | None:
+    """Of "C) 29", the letter and the value each stand for the whole."""
+    x, y = _CHOICE.fullmatch(a), _CHOICE.fullmatch(b)
+    if x and y:
+        return x[1] == y[1] and (not (x[2] and y[2]) or same_answer(x[2], y[2]))
+    choice, other = (x, b) if x else (y, a)
+    return same_answer(choice[2], other) if choice and choice[2] else None
+
+
+def _same_range(a: str, b: str) -> bool | None:
+    ends = [m and [*map(Fraction, m.groups())] for m in map(_RANGE.fullmatch, (a, b))]
+    return ends[0] == ends[1] if any(ends) else None
+
+
+def _same_in_base(a: str, b: str) -> bool | None:
+    """The base may be left out, since the question names it."""
+    x, y = _IN_BASE.fullmatch(a), _IN_BASE.fullmatch(b)
+    if not (x and y and (x[2] or y[2])):
+        return None
+    return x[1] == y[1] and (x[2] == y[2] or not (x[2] and y[2]))
+
+
+def _same_compound(a: str, b: str) -> bool | None:
+    """Such as "4 hours 30 minutes"."""
+    amounts = [[*map(split_units, _AMOUNT.findall(text))] for text in (a, b)]
+    if not any(len(each) > 1 and all(units for _, units in each) for each in amounts):
+        return None
+    leftovers = (re.sub(r"and|[ ,]", "", _AMOUNT.sub("", text)) for text in (a, b))
+    return amounts[0] == amounts[1] and len(set(leftovers)) == 1
 
 
 def _as_latex(text: str, value: Fraction | None) -> str:
     """math-verify reads neither 1e5 nor 2 million, and must see a decimal to allow for rounding."""
-    return text if value is None or re.fullmatch(r"-?\d*\.\d+", text) else str(value)
-
-
-class _Helper:
-    """math-verify's time limit works in a main thread only, and cannot stop a big-number product.
-
-    A process can be bounded from any thread. It is started with `subprocess`, as
-    `multiprocessing` would run an unguarded `__main__` again.
-    """
-
-    def __init__(self) -> None:
-        self.forget()
-
-    def forget(self) -> None:
-        self._lock = threading.Lock()
-        self._process: subprocess.Popen[str] | None = None
-
-    def compare(self, first: str, second: str) -> bool:
-        with self._lock:
-            verdict = ""
-            try:
-                process = self._process
-                if process is None or process.poll() is not None:
-                    process = self._start()
-                print(json.dumps([first, second]), file=process.stdin, flush=True)
-                verdict = _read_line(process)
-            finally:
-                # After an interruption, a late verdict would be taken for the next pair's.
-                if not verdict:
-                    self.stop()
-            return verdict == "true\n"
-
-    def stop(self) -> None:
-        if process := self._process:
-            self._process = None
-            process.kill()
-            process.communicate()
-
-    def _start(self) -> subprocess.Popen[str]:
-        self.stop()
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "langchain_throw.answers.helper"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            text=True,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "PYTHONHASHSEED": "0"},
-        )
-        if _read_line(self._process) != "ready\n":
-            raise ThrowError(
-                "The process that compares answers did not start. "
-                f"Check that `{sys.executable} -c 'import math_verify'` works."
-            )
-        return self._process
-
-
-def _read_line(process: subprocess.Popen[str]) -> str:
-    assert process.stdout
-    return str(process.stdout.readline())
-
-
-_helper = _Helper()
-_same_expression = lru_cache(maxsize=4096)(_helper.compare)
-atexit.register(_helper.stop)
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_helper.forget)
+    if value is not None and not re.fullmatch(r"-?\d*\.\d+", text):
+        return str(value)
+    parts = parts_of(text)
+    is_equations = len(parts) > 1 and all(re.match(r"[a-z] ?= ?", part) for part in parts)
+    if is_equations and len({part[0] for part in parts}) == 1:  # x = 2 or x = 3
+        return ", ".join(part.partition("=")[2] for part in parts)
+    return text if re.search(r"[<>]|\\[lg]e", text) else ", ".join(parts)

@@ -1,104 +1,170 @@
-"""Find the final answer that a solution states. It is never guessed from the working."""
+"""Find the final answer that a solution marks as such. It is never guessed from the prose."""
 
 from __future__ import annotations
 
+import json
 import re
+from contextlib import suppress
 
-from langchain_throw.answers.notation import (
-    MAX_ANSWER_LENGTH,
-    SCALES,
-    plain_number,
-    tidy,
-    without_units,
+from langchain_throw.answers.notation import MAX_ANSWER_LENGTH, plain_number, split_units, tidy
+from langchain_throw.answers.statements import stated_value
+from langchain_throw.answers.thinking import split_thinking
+
+ANSWER_REQUEST = "\n\nThe final answer (N/A if there is none) is \\boxed{"
+"""What we write when a solution ends with no marked answer, for the model to complete."""
+DECLINED = "N/A"
+"""What a model marks as its answer to say that there is none."""
+
+_DECLINES = re.compile(
+    r"""n/?a\b.*|unknown|unanswerable|undetermined|\?+|no\ (?:answer|problem|question)\b.*
+      | (?:not\ enough|insufficient|missing|incomplete|(?:need\ )?more)\ (?:data|info\w*)\b.*
+      | (?:it\ )?(?:cannot|can't|can\ not)\ (?:be\ )?(?:determine|answer|solve|calculate).*""",
+    re.IGNORECASE | re.VERBOSE,
 )
-
+_CONTROL_TAG = re.compile(r"<\|[\w ]{1,30}\|>|</s>|<end_of_turn>")
+_FENCE = re.compile(r"\A```\w*|```\Z")
 _BOX = re.compile(r"\\(?:boxed|fbox)(?![A-Za-z])\s*")
+_BARE_BOX = re.compile(r"-?\d+(?:\.\d+)?(?=[$\s]|\.?\Z)")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _MARKER = re.compile(
-    r"""\banswer(?:\ to\ [^\n.]{1,60}?)?\ (?:is|would\ be)\b
-      | \banswer\*{0,2}\ ?[:=]
-      | \bfinal\ answer\*{0,2}(?=\ *\n)
+    r"""\banswers?(?:\ to\ [^\n.]{1,60}?)?\ (?:is|are|would\ be)\b
+      | \banswers?[*_]{0,3}\ ?[:=]
+      | \bfinal\ answer\*{0,3}(?=\ *\n)
+      | ^(?-i:A):(?=[^\n]*\Z)(?<![^\n]A:)
       | ^\#{4}(?=[ $*]*-?\d[\d,./]*[ *%]*$)""",
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
-_CONCLUSION = re.compile(r"(?:Therefore|Thus|Hence|So),? (?P<statement>.+)[.!]")
-_SENTENCE_END = re.compile(r"(?<=\.)\s+(?=[A-Z])|\n")
-_HIGHLIGHT = re.compile(r"\*\*(.+?)\*\*|\\\((.+?)\\\)|\\\[(.+?)\\\]|\$+(\S(?:[^$]*\S)?)\$(?!\d)")
-_WORD = re.compile(r"(?<![\\A-Za-z])(?!sqrt|sin|cos|tan|log|pi\b|or\b|and\b)[A-Za-z]{2,}")
-_BRACED = re.compile(r"\{[^{}]*\}")
-_NUMBER = re.compile(
-    rf"""(?<![\w.^])-?\$?(?:
-        \d{{1,2}}(?::\d\d)?\ ?[ap]\.?m\b | \d+:\d+ | (?:\d+\ )?\d+/\d+
-      | \d*\\[dt]?frac\{{\d+\}}\{{\d+\}} | (?:\d+(?:,\d{{3}})*(?:\.\d+)?|\.\d+)
-    )(?:\\?%|\ (?:{"|".join(SCALES)})\b)?""",
-    re.IGNORECASE | re.VERBOSE,
+_REMARK = re.compile(
+    r"""(?:(?:therefore|indeed|also|already|now)\ )?(?:correct|right|valid|reasonable|consistent
+      |verified|confirmed|unique|exact|accurate|rounded|expressed|given|written|shown|stated
+      |boxed|based|simplified|above|in\ [a-z]+)\b(?![^\n]*[:=])(?!\ \$?[-\d])""",
+    re.VERBOSE,
 )
-_FORMULA = re.compile(r"[\\^+*<>√π]|\d[a-z]\b")
-_DENIAL = re.compile(r"\b(?:not|cannot|can't|isn't|unknown|unclear|missing)\b|\?", re.I)
-_PLAN = re.compile(r"\b(?:we|let|next|now|then|step)\b", re.I)
+_RETRACTION = re.compile(r"\b(?:wait|wrong|mistake|incorrect|actually|oops|correction)\b", re.I)
+_FINALITY = re.compile(r"\b(?:final answers?|the answers? (?:is|are))\b", re.IGNORECASE)
+# Between the parts of one answer there is at most a label, and no further reasoning.
+_REASONING = re.compile(r"\d\s*[-+*/=]|\b(?:so|then|thus|therefore|hence|step|not|but)\b", re.I)
+_DECIMAL_COMMA = re.compile(r"(-?\d+),(?:\d\d?|\d{4,})(?![\d,.])")
+_MAX_LABEL = 80
+_MAX_BOXES = 50
 
 
 def extract_answer(solution: str) -> str | None:
-    r"""The last `\boxed{...}`, or else what follows the last "the answer is" or the like.
+    r"""The answer in `\boxed{...}`, after "the answer is" or the like, in answer tags or in JSON.
 
-    Failing those, a closing sentence counts if it is a "Therefore, ..." with one number, or if it
-    restates the result of the last calculation. Anything else gives None.
+    Thinking is not read, a number comes without its unit, and what is not sure gives None.
     """
-    if boxes := list(_BOX.finditer(solution)):
-        return _boxed(solution[boxes[-1].end() :][:MAX_ANSWER_LENGTH])
-    for marker in reversed(list(_MARKER.finditer(solution))[-2:]):
-        rest = solution[marker.end() :][:MAX_ANSWER_LENGTH]
-        rest = re.sub(r"^(?:[\s:]|\*\*(?=[\s:]))+", "", rest)
-        rest = re.sub(r"^(\\\[|\$\$)\s+", r"\1", rest)
-        if answer := _stated(_SENTENCE_END.split(rest)[0]):
-            return answer
-    return _concluded(solution.rstrip()[-MAX_ANSWER_LENGTH:])
+    marked = marked_answer(solution)
+    return None if marked in (None, DECLINED) else bare_answer(marked or "")
 
 
-def _concluded(ending: str) -> str | None:
-    closing = _SENTENCE_END.split(ending)[-1].strip()
-    if not closing.endswith((".", "!")) or not re.search(r"\d", closing) or _PLAN.search(closing):
+def marked_answer(solution: str) -> str | None:
+    """The answer with any unit, or DECLINED if the model says that there is none."""
+    reply = _CONTROL_TAG.sub("", split_thinking(solution)[1]).strip()
+    if not (answer := _marked(reply)):
         return None
-    conclusion = _CONCLUSION.fullmatch(closing)
-    if conclusion and (answer := _stated(conclusion["statement"])):
-        return answer
-    if "=" in closing or _DENIAL.search(closing):
-        return None
-    _, equals, after = ending.removesuffix(closing).rpartition("=")
-    result = _NUMBER.match(after.strip()) if equals else None
-    restated = result and tidy(result[0]) in map(tidy, _NUMBER.findall(closing))
-    return tidy(result[0]) if result and restated else None
+    return DECLINED if _DECLINES.fullmatch(tidy(answer)) else _with_decimal_point(answer, reply)
 
 
-def _boxed(rest: str) -> str | None:
-    if not rest.startswith("{"):
-        bare = _NUMBER.match(rest)
-        return tidy(bare[0]) if bare else None
+def without_request(reply: str, has_answer: bool) -> str:
+    """For a reader: our request as a plain closing line, or left out if it brought no answer."""
+    before, request, after = reply.rpartition(ANSWER_REQUEST.lstrip())
+    if not request:
+        return reply
+    return f"{before}The final answer is \\boxed{{{after}" if has_answer else before
+
+
+def bare_answer(marked: str) -> str:
+    value, _ = split_units(answer := tidy(marked))
+    return answer if plain_number(value) is None else value
+
+
+def box_end(rest: str) -> int | None:
+    """Where the brace that the text starts with is closed."""
     depth = 0
     for brace in _BRACE.finditer(rest):
         depth += {"{": 1, "}": -1}.get(brace[0], 0)
         if depth == 0:
-            answer = tidy(rest[1 : brace.start()])
-            number = without_units(answer)
-            return (answer if plain_number(number) is None else number) or None
+            return brace.start()
     return None
 
 
-def _stated(sentence: str) -> str | None:
-    """The one answer in a sentence; None if it denies one, or offers several."""
-    if _DENIAL.search(sentence):
+def _with_decimal_point(answer: str, reply: str) -> str:
+    """The text "136,8" may be a list of two. It is one number if a calculation gave it."""
+    if number := _DECIMAL_COMMA.match(tidy(answer)):
+        result = rf"[-+*/:\u00d7÷][^=\n]{{1,80}}[=≈] ?\$?{number[1]}[.,]\d"
+        if re.search(result, reply):
+            return tidy(answer).replace(",", ".", 1)
+    return answer
+
+
+def _marked(reply: str) -> str | None:
+    if (field := _json_answer(reply)) is not None:
+        return _prose_answer(f"Answer: {field}")
+    before, has_end, _ = reply.rpartition("</answer>")
+    if has_end and "<answer>" in before:
+        inside = before.rpartition("<answer>")[2].strip()
+        return _prose_answer(inside) or _prose_answer(f"Answer: {inside}")
+    return _prose_answer(reply)
+
+
+def _json_answer(reply: str) -> object:
+    with suppress(ValueError, RecursionError, AttributeError):
+        parsed = json.loads(_FENCE.sub("", reply), parse_float=str, parse_int=str)
+        fields = {re.sub("[ _]", "", name).lower(): value for name, value in parsed.items()}
+        value = fields.get("finalanswer", fields.get("answer"))
+        if isinstance(value, list):
+            return ", ".join(map(str, value))
+        # One backslash in JSON turns \frac into a form feed.
+        return "" if value is None or re.search("[\b\f\t\r]", str(value)) else value
+    return None
+
+
+def _prose_answer(reply: str) -> str | None:
+    boxes = _boxes(reply)
+    since = boxes[-1][1] if boxes else 0
+    if retractions := list(_RETRACTION.finditer(reply, since)):
+        since = retractions[-1].end()
+    elif boxes:
+        return _joined(reply, boxes)
+    for marker in reversed(list(_MARKER.finditer(reply, since))[-3:]):
+        rest = re.sub(r"^(?:[\s:]|[*_]+(?=[\s:]))+", "", reply[marker.end() :][:MAX_ANSWER_LENGTH])
+        if not _REMARK.match(rest):
+            return DECLINED if _DECLINES.fullmatch(tidy(rest)) else stated_value(rest)
+    is_lone_number = len(reply) < _MAX_LABEL and plain_number(tidy(reply)) is not None
+    return reply if is_lone_number else None
+
+
+def _boxes(reply: str) -> list[tuple[int, int, str | None]]:
+    """The start, end and content of each box that is not empty. One left open holds None."""
+    boxes: list[tuple[int, int, str | None]] = []
+    for box in list(_BOX.finditer(reply))[-_MAX_BOXES:]:
+        if boxes and box.start() < boxes[-1][1]:
+            boxes.pop()  # Of nested boxes, the inner one holds the answer.
+        rest = reply[box.end() : box.end() + MAX_ANSWER_LENGTH]
+        if bare := _BARE_BOX.match(rest):
+            boxes.append((box.start(), box.end() + bare.end(), bare[0]))
+        elif rest.startswith("{") and (end := box_end(rest)):
+            if tidy(rest[1:end]).strip(". "):
+                boxes.append((box.start(), box.end() + end + 1, rest[1:end].strip()))
+        elif rest.startswith("{") or not rest:
+            boxes.append((box.start(), box.end() + len(rest), None))
+    return boxes
+
+
+def _joined(reply: str, boxes: list[tuple[int, int, str | None]]) -> str | None:
+    """The last box, with those before it that are parts of the same answer."""
+    *earlier, (start, _, last) = boxes
+    if last is None:
         return None
-    whole = tidy(sentence).removesuffix("!") if sentence.count(" ") > 1 else tidy(sentence)
-    if whole.lower() in ("below", "above"):
-        return None
-    if whole.isalpha() or not _WORD.search(_BRACED.sub("", whole)):
-        is_sum = re.fullmatch(r"[-+*/x×÷\d\s.,()]*\d[\s)]*=([^=]+)", whole)  # noqa: RUF001
-        answer = tidy(is_sum[1]) if is_sum else whole
-        return answer if any(map(str.isalnum, answer)) else None
-    highlights = [match[match.lastindex or 0] for match in _HIGHLIGHT.finditer(sentence)]
-    if len(highlights) == 1:
-        return _stated(highlights[0])
-    result = sentence.rpartition("=")[2]
-    numbers = {tidy(number) for number in _NUMBER.findall(result)}
-    is_fragment = _FORMULA.search(tidy(_NUMBER.sub("0", result)))
-    return numbers.pop() if len(numbers) == 1 and not is_fragment else None
+    parts, is_adjacent = [last], True
+    for box_start, end, content in reversed(earlier):
+        gap, start = reply[end:start], box_start
+        if _RETRACTION.search(gap) or _FINALITY.search(gap):
+            break
+        is_adjacent &= len(gap) <= _MAX_LABEL and not _REASONING.search(gap)
+        if content is not None and tidy(content) not in map(tidy, parts):
+            if not is_adjacent:  # It may be a step on the way, or another part of the answer.
+                return None
+            parts.insert(0, content)
+    return last if len(parts) == 1 else ", ".join(map(tidy, parts))

@@ -6,11 +6,11 @@ import faulthandler
 import json
 import sys
 
-_TIME_LIMIT_SECONDS = 4
+TIME_LIMIT_SECONDS = 4
 _MEMORY_LIMIT_BYTES = 2**30
 
 
-def _serve() -> None:
+def serve() -> None:
     from langchain_throw.answers.symbolic import same_expression
 
     if sys.platform == "linux":
@@ -23,14 +23,10 @@ def _serve() -> None:
     print("ready", flush=True)
     for line in sys.stdin:
         # This watchdog needs no GIL, so it ends the process even inside a long C call.
-        faulthandler.dump_traceback_later(_TIME_LIMIT_SECONDS, exit=True)
+        faulthandler.dump_traceback_later(TIME_LIMIT_SECONDS, exit=True)
         try:
             verdict = same_expression(*json.loads(line))
         except Exception:  # sympy raises all kinds of error on what it cannot compare
             verdict = False
         faulthandler.cancel_dump_traceback_later()
         print(json.dumps(verdict), flush=True)
-
-
-if __name__ == "__main__":
-    _serve()

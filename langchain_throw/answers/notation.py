@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import re
 from fractions import Fraction
+from unicodedata import normalize
+
+from langchain_throw.calculator import units
 
 MAX_ANSWER_LENGTH = 1000
 
@@ -16,9 +19,11 @@ SCALES = {
 }
 
 _SYMBOLS = str.maketrans(
-    {"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{NO-BREAK SPACE}": " ", "~": " "}
+    {"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "~": " "}
 )
-_DECORATION = re.compile(r"\\?[$€£¥]|\\[()\[\]!]|\\displaystyle|^\*+|\*+(?=\.?$)")
+_SPACED_COMMA = re.compile(r"\{,\}|,\\! ?(?=\d{3})")
+_VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
+_DECORATION = re.compile(r"\\?[$€£¥₹]|\\[()\[\]!]|\\displaystyle|^\*+|\*+(?=\.?$)")
 _SPACING = re.compile(r"(?<!\\)\\[,;: ]|\\q?quad\b")
 _TEXT = re.compile(r"\\(?:text(?:bf|rm|it|normal)?|math(?:bf|rm)|mbox)\s*\{([^{}]*)\}")
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}(?:[, ]\d{3})+(?:\.\d+)?(?=\s*(?:$|[A-Za-z%\\]))")
@@ -31,22 +36,27 @@ _NUMBER = re.compile(
       | (?P<head>\d*\.\d*)\\overline\{{(?P<period>\d+)\}}
       | (?P<decimal>{_DECIMAL}(?:[eE][-+]?\d{{1,3}})?)
     )(?:\s*(?P<scale>{"|".join(SCALES)})\b)?""",
-    re.VERBOSE | re.ASCII,
+    re.VERBOSE | re.ASCII | re.IGNORECASE,
 )
-_DEGREES = re.compile(r"(?:\^\s*\{?\\circ\}?|°)\s*[CF]?$")
-_UNIT_WORD = r"(?:[A-Za-z]{3,}|[ckm]m|[km]g|m[Lli]|ft|in|yd|lb|oz|hr|sq|[mgL])\.?(?:\^\{?[23]\}?)?"
-_UNITS = re.compile(rf"(?<=[\d}}a-z])\s+{_UNIT_WORD}(?:[ /]+(?:{_UNIT_WORD}|[ahs]|of))*$")
-# Words that change the number before them, and so are not units.
-_OPERATORS = re.compile(
-    rf"\b(?:{'|'.join(SCALES)}|dozen|sqrt|sin|cos|tan|log|squared|cubed|factorial|percent|half"
-    r"|halves|third|quarter|fourth|fifth|tenth|hundredth|thousandth|[xyz]{3})s?\b"
-)
+_DEGREES = re.compile(r"\^\s*\{?\\circ\}?\s*|°\s*")
+_UNITS = re.compile(r"\(?((?:°?[A-Za-z]+\.?(?:\^\{?[23]\}?|[²³])?(?:[ /-]+|\)?$)|°$)+)")
+_UNIT_START = re.compile(r"(?<=[\w}%)]) (?=[(A-Za-z°])|(?<=\d)(?=[a-z]{2}|°)")
+_UNIT_WORD = re.compile(r"(°?[A-Za-z]+|°)\.?(?:\^\{?([23])\}?|([²³]))?")
+_POWER_WORDS = {"square": "2", "sq": "2", "cubic": "3", "²": "2", "³": "3"}
+_LINKS = ("per", "a", "an", "of", "each", "more")
+_MAX_UNIT_LENGTH = 60
+# After a number, these begin a statement about it.
+_NOT_NOUNS = re.compile(r"the|are|was|were|has|have|does|can|will|but|for|from|with|sqrt|that")
+_SEPARATOR = re.compile(r"[([{]|[)\]}]|,? (?:and|or) |[,;] ")
 _TIME = re.compile(r"([01]?\d|2[0-4])(?::([0-5]\d))?\s*(?:([ap])\.?m\.?)?", re.IGNORECASE)
 
 
 def tidy(answer: str) -> str:
     """Drop what is only decoration: delimiters, currency, emphasis and digit grouping."""
-    text = _DECORATION.sub("", answer.strip().translate(_SYMBOLS).replace("{,}", ","))
+    text = _SPACED_COMMA.sub(",", answer.strip().translate(_SYMBOLS))
+    text = _VULGAR_FRACTION.sub(lambda half: " " + normalize("NFKC", half[0]), text)
+    text = _DECORATION.sub("", text.replace("\N{FRACTION SLASH}", "/"))
+    text = re.sub(r"^(?:negative|minus) (?=\d)", "-", text.strip(), flags=re.IGNORECASE)
     text = " ".join(_SPACING.sub(" ", text).split()).removesuffix(".").rstrip()
     if whole := _TEXT.fullmatch(text):
         text = whole[1].strip()
@@ -55,15 +65,48 @@ def tidy(answer: str) -> str:
     return text
 
 
-def without_units(text: str) -> str:
+def split_units(text: str) -> tuple[str, frozenset[str]]:
+    """A tidy answer's value, and the units after it, each in one spelling."""
     text = " ".join(_TEXT.sub(r" \1", text).split())
-    if not re.search(r"\d|\\pi", text):
-        return text
-    text = re.sub(r"\s*\bper ?cent$", "%", _DEGREES.sub("", text).rstrip())
-    if units := _UNITS.search(text):
-        operators = list(_OPERATORS.finditer(text, units.start()))
-        return text[: operators[-1].end() if operators else units.start()]
-    return text
+    if not re.search(r"\d|\\pi|π", text):
+        return text, frozenset()
+    text = _DEGREES.sub("°", re.sub(r"\s*\bper ?cent\b", "%", text))
+    text = re.sub(r" degrees? (?:(C)elsius|(F)ahrenheit|([CF])\b)", r"°\1\2\3", text)
+    for start in _UNIT_START.finditer(text, max(0, len(text) - _MAX_UNIT_LENGTH)):
+        value, phrase = text[: start.start()], _UNITS.fullmatch(text, start.end())
+        if phrase and (found := _units(phrase[1])):
+            # In "4 hours 30 minutes", the units are part of the value.
+            is_compound = any(map(_units, re.findall(r"(?<=\d )[A-Za-z]+(?=,? )", value)))
+            return (text, frozenset()) if is_compound else (value, found)
+    return text, frozenset()
+
+
+def _units(phrase: str) -> frozenset[str]:
+    """Empty unless every word is a unit or a noun."""
+    found: set[str] = set()
+    power = ""
+    for index, (word, digit, superscript) in enumerate(_UNIT_WORD.findall(phrase)):
+        if word.lower() in _POWER_WORDS:
+            power = _POWER_WORDS[word.lower()]
+        elif not (index and word in _LINKS):
+            is_letter = not index and word in ("h", "s")
+            if is_letter or _NOT_NOUNS.fullmatch(word) or not (names := units.named(word)):
+                return frozenset()
+            found |= {name + (digit or _POWER_WORDS.get(superscript) or power) for name in names}
+            power = ""
+    return frozenset(found or ["square"] * bool(power))
+
+
+def parts_of(text: str) -> list[str]:
+    """The members of a list such as "4, -9" or "x = 2 or x = 3". A pair in brackets is one."""
+    text = " ".join(_TEXT.sub(r" \1 ", text).split())
+    parts, start, depth = [], 0, 0
+    for mark in _SEPARATOR.finditer(text):
+        depth += (mark[0] in "([{") - (mark[0] in ")]}")
+        if not depth and mark[0].endswith(" "):
+            parts.append(text[start : mark.start()].strip())
+            start = mark.end()
+    return [*parts, text[start:].strip()]
 
 
 def plain_number(text: str) -> Fraction | None:
@@ -81,7 +124,8 @@ def plain_number(text: str) -> Fraction | None:
         value += int(number["whole"] or number["tex_whole"] or 0)
     else:
         return None
-    return value * SCALES.get(number["scale"], 1) * (-1 if number["sign"] == "-" else 1)
+    scale = SCALES.get((number["scale"] or "").lower(), 1)
+    return value * scale * (-1 if number["sign"] == "-" else 1)
 
 
 def time_of_day(text: str) -> tuple[int, int, bool] | None:

@@ -17,9 +17,10 @@ from langchain_throw.evaluation.problems import read_problems
 from langchain_throw.options import Options
 
 _MODELS = ["preset", "model", "device", "dtype"]
+_PROMPT = ["system_prompt", "calculator", "thinking", "chat_template_kwargs"]
 
 
-@with_options([*_MODELS, "system_prompt", "temperature", "max_tokens", "n", "seed", "kv_cache_gb"])
+@with_options([*_MODELS, *_PROMPT, "temperature", "max_tokens", "n", "seed", "kv_cache_gb"])
 def fit_prm(
     file: ProblemFile,
     out: Annotated[Path, typer.Option(dir_okay=False, help="The head's file.")] = Path(

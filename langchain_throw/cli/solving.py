@@ -14,7 +14,8 @@ from langchain_throw.cli.flags import ALL, with_options
 from langchain_throw.cli.output import AsJson, plain, stderr, stdout
 from langchain_throw.cli.stages import StageView
 from langchain_throw.display.picture import draw
-from langchain_throw.errors import ThrowError
+from langchain_throw.errors import NO_ANSWER_EXISTS, ThrowError
+from langchain_throw.expressions import ExpressionEngine, engine_for
 from langchain_throw.options import Options
 
 
@@ -34,23 +35,25 @@ def solve(
     if html:  # Finds a path that cannot be written now, and not after the search.
         html.parent.mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=html.parent).close()
-    stderr.print(plain(f"Loading {options.resolve().model}"))
-
-    from langchain_throw.engine import Engine
-
-    engine, view = Engine(options), StageView(stderr)
+    engine, view = engine_for(prepared, options), StageView(stderr)
+    if not isinstance(engine, ExpressionEngine):
+        stderr.print(plain(f"Loading {engine.plan.model}"))
     job = engine.job(prepared, reports_progress=True)
     with Live(view, console=stderr, redirect_stdout=False):
         outcome = engine.scheduler.solve(job, view.update)
-    if html:
-        draw(prepared.text, options, outcome, view.history).save(html)
-        stderr.print(plain(f"Saved {html}"))
     result = engine.describe(outcome)
+    if html:
+        draw(prepared.text, options, outcome, view.history, result["model"]).save(html)
+        stderr.print(plain(f"Saved {html}"))
     if as_json:
         print(json.dumps(result))
         return
     stderr.print(f"\n{result['policy_tokens']:,} tokens in {result['seconds']:.1f} s\n")
+    if result["thinking"]:
+        stderr.print(plain(result["thinking"], "dim"), end="\n\n")
     stdout.print(plain(result["solution"]), end="\n\n")
+    if result["answer"] is None and result["declined"]:
+        raise ThrowError(NO_ANSWER_EXISTS)
     if result["answer"] is None:
         is_limit = result["stop_reason"] in ("timeout", "token_budget")
         limit = result["stop_reason"].replace("_", "-") if is_limit else "max-tokens"

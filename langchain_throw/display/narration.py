@@ -29,6 +29,8 @@ def narrate(event: events.Event) -> str | None:
     match event:
         case events.StageStarted(stage, branches):
             return f"Stage {stage}: sampling {_names(branches)}"
+        case events.Classified(indicator, difficulty, "agreement"):
+            return f"The question is {difficulty}: the first branches {'dis' * (indicator > 0)}agree"
         case events.Classified(indicator, difficulty):
             return f"The question is {difficulty}: {indicator:.0%} of the branches score low"
         case events.Pruned(branches, "truncation"):
@@ -40,7 +42,7 @@ def narrate(event: events.Event) -> str | None:
         case events.Selected(winner, answer=str(answer)):
             return f"Selected {_names((winner,))}: {without_escapes(answer)}"
         case events.Selected():
-            return "No branch has an answer"
+            return "There is no answer"
     return None
 
 

@@ -15,7 +15,7 @@ from langchain_throw.display.narration import branch_name, narrate, without_esca
 from langchain_throw.options import Options
 from langchain_throw.scheduling.jobs import Result
 from langchain_throw.search import events
-from langchain_throw.search.branches import Branch
+from langchain_throw.search.branches import Branch, Calculation
 
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
@@ -58,12 +58,15 @@ class _Piece:
     end: int
     text: str
     score: float | None
+    calculations: tuple[Calculation, ...] = ()
 
 
 def draw(
-    question: str, options: Options, result: Result, history: Sequence[events.Event]
+    question: str, options: Options, result: Result, history: Sequence[events.Event], model: str
 ) -> SearchPicture:
-    branches = sorted(result.branches, key=lambda branch: branch.path)
+    started = {b.path for e in history if isinstance(e, events.StageStarted) for b in e.branches}
+    branches = [b for b in result.branches if b.path in started or b.length] or result.branches
+    branches = sorted(branches, key=lambda branch: branch.path)
     lengths = {branch.path: branch.length for branch in branches}
     fates = {
         branch.path: _FATES[event.reason]
@@ -83,11 +86,13 @@ def draw(
         }
         for branch in branches
     ]
-    has_stages = result.difficulty is not None and options.optimize == "latency"
+    plan = options.resolve()
+    has_stages = bool(result.difficulty) and options.optimize == "latency" and not plan.widening
     page = _TEMPLATES.get_template("picture.html").render(
         question=question,
         result=result,
-        plan=options.resolve(),
+        plan=plan,
+        model=model,
         has_stages=has_stages,
         lanes=lanes,
         longest=max(1, *lengths.values()),
@@ -101,7 +106,7 @@ def _pieces(branch: Branch, forked_at: int) -> Iterator[_Piece]:
     start = 0
     for step in branch.steps:
         if (end := start + step.tokens) > forked_at:
-            yield _Piece(max(start, forked_at), end, step.text, step.score)
+            yield _Piece(max(start, forked_at), end, step.text, step.score, step.calculations)
         start = end
     if branch.length > (start := max(start, forked_at)):
         yield _Piece(start, branch.length, branch.tail, None)
@@ -112,4 +117,6 @@ def _ending(branch: Branch) -> str:
         return "forked: kept for a closer look"
     if branch.answer is not None:
         return f"answer: {branch.answer}"
+    if branch.vote is not None:
+        return "says that there is no answer"
     return "cut off at max_tokens" if branch.finish_reason == "length" else "no answer"

@@ -33,6 +33,8 @@ class Sample(BaseModel):
     step_tokens: list[PositiveInt] = []
     """With these, the steps hold their own separators. Without, a blank line joins them."""
     finish_reason: Literal["stop", "length"] = "stop"
+    answer: str | None = None
+    """What was read when the sample was made. It stands where the text marks no answer."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Recording:
         if self._variant and self.path.with_name(SETTINGS).exists():
             run = read_settings(self.path.parent)
             recorded |= {key: run[key] for key in ("model", "prm", "system_prompt", "max_tokens")}
+            recorded["calculator"] = run.get("calculator", False)
             recorded["preset"] = run["preset"] if run["preset"] in PRESETS else None
         return recorded | {name: value for name, value in flags.items() if value is not None}
 

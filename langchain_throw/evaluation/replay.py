@@ -6,7 +6,9 @@ import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
+from langchain_throw.answers.assumptions import answer_to
 from langchain_throw.errors import InputError
 from langchain_throw.evaluation.recordings import Pool, Sample
 from langchain_throw.evaluation.records import make_record
@@ -19,7 +21,8 @@ from langchain_throw.search.protocols import NewSteps, Question, Scorer, StepSco
 from langchain_throw.search.settings import ThrowSettings
 from langchain_throw.search.strategies import Strategy, Throw
 
-_QUESTION = Question((), temperature=0, max_tokens=0, seed=0)
+# Tuning reads the same few solutions under hundreds of settings.
+_answer_to = lru_cache(maxsize=128)(answer_to)
 
 
 class _RecordedPolicy:
@@ -41,7 +44,8 @@ class _RecordedPolicy:
 
     def advance(self, limits: Mapping[Branch, float]) -> Iterator[tuple[Branch, Token]]:
         for branch, limit in limits.items():
-            runs = self._runs[branch]
+            if (runs := self._runs.get(branch)) is None:
+                raise InputError(f"This search needs more than {len(self._samples)} samples.")
             while runs and (room := limit - self._lengths[branch]):
                 if (run := runs.popleft()).count > room:
                     runs.appendleft(replace(run, count=run.count - int(room)))
@@ -55,7 +59,7 @@ class _RecordedPolicy:
         )
 
     def release(self, branch: Branch) -> None:
-        del self._runs[branch]
+        self._runs.pop(branch, None)
 
 
 class _RecordedScorer(Scorer):
@@ -83,9 +87,15 @@ def replay_pool(pool: Pool, strategy: Strategy, *, is_scored: bool = True) -> Re
     if isinstance(strategy, Throw):
         strategy = replace(strategy, settings=unforked(strategy.settings))
     scorer = _RecordedScorer() if is_scored else _Unscored()
-    *_, (_, result) = run_searches(
-        [Job(_QUESTION, strategy, _RecordedPolicy(pool.samples), scorer)], inline
+    recorded = {"".join(sample.steps): sample.answer for sample in pool.samples}
+    job = Job(
+        Question((("user", pool.problem.text),), temperature=0, max_tokens=0, seed=0),
+        strategy,
+        _RecordedPolicy(pool.samples),
+        scorer,
+        read_answer=lambda question, text: _answer_to(question, text) or recorded[text],
     )
+    *_, (_, result) = run_searches([job], inline)
     assert isinstance(result, Result)
     # The driver shows a strategy one position at a time, and a live policy samples no further.
     result.usage.policy_tokens = sum(branch.length for branch in result.branches)

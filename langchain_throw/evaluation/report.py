@@ -18,7 +18,6 @@ Row = dict[str, Any]
 _COUNTS = ("policy_tokens", "prm_tokens", "prm_calls", "depth")
 _TIMES = ("seconds", "policy_seconds", "prm_seconds")
 _MEASURES = ("is_right", "pass_at_1", "indicator", "is_hard", *_COUNTS, *_TIMES)
-_TWO_STAGES = "throw", "latency"
 _UNFORKED = (
     "A recording has no continuations for a fork, so a hard question keeps k_hard x "
     "branch_factor branches unforked."
@@ -50,9 +49,7 @@ class Tally:
             if ours.options.strategy == lead and other.n == ours.n and _is_rival(ours, other)
         ]
         pool = next((v for v in self._variants if self._has(v.name, "pass_at_1")), None)
-        throws = [
-            v for v in self._variants if (v.options.strategy, v.options.optimize) == _TWO_STAGES
-        ]
+        throws = [variant for variant in self._variants if _has_two_stages(variant)]
         return {
             "format_version": FORMAT_VERSION,
             **rows[self._variants[0].name],
@@ -124,6 +121,12 @@ class Tally:
             for level, group in sorted(groups.items())
         ]
         return {"variant": throw.name, "correlation": r, "levels": levels}
+
+
+def _has_two_stages(variant: Variant) -> bool:
+    options = variant.options
+    is_throw = (options.strategy, options.optimize) == ("throw", "latency")
+    return is_throw and not options.resolve().widening
 
 
 def _is_rival(ours: Variant, other: Variant) -> bool:

@@ -14,6 +14,7 @@ from langchain_throw.evaluation.problems import Problem
 from langchain_throw.evaluation.records import Record, RunFolder, make_record
 from langchain_throw.evaluation.report import Tally
 from langchain_throw.evaluation.variants import Variant
+from langchain_throw.expressions import engine_for
 from langchain_throw.scheduling.driver import run_searches
 from langchain_throw.scheduling.jobs import Job, Result
 from langchain_throw.sharing import Holder
@@ -69,7 +70,8 @@ def _run(
     def start(task: _Task) -> Job:
         index, variant, seed = task
         options = variant.options.overridden(seed=seed)
-        job = Engine(options, holder).job(options.build_question([("user", problems[index].text)]))
+        question = options.build_question([("user", problems[index].text)])
+        job = engine_for(question, options, holder).job(question)
         running[job] = task
         return job
 

@@ -19,10 +19,11 @@ from langchain_throw.scheduling.driver import run_searches
 from langchain_throw.scheduling.jobs import Result
 from langchain_throw.search.baselines import SampleAndSelect
 from langchain_throw.search.branches import Branch
-from langchain_throw.search.protocols import NewSteps, Question, Scorer, StepScore
+from langchain_throw.search.protocols import NewSteps, Question, Scorer, StepScore, sampled
 from langchain_throw.search.selection import Vote
 
 FORMAT_VERSION = 1
+_FIRST_FIELDS = ("messages", "temperature", "max_tokens", "seed", "stop")
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,14 @@ class SampleStore:
             ]
 
     def _path(self, question: Question) -> Path:
-        key = json.dumps([self.fingerprint, self.layers, self.n, asdict(question)])
+        fields = asdict(question)
+        # Samples from before the other fields existed still teach a head what they did then.
+        first = self._named({name: fields[name] for name in _FIRST_FIELDS})
+        is_plain = not question.thinking and question.template_arguments == "{}"
+        return first if is_plain and first.exists() else self._named(fields)
+
+    def _named(self, fields: dict[str, object]) -> Path:
+        key = json.dumps([self.fingerprint, self.layers, self.n, fields])
         return self.folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.safetensors"
 
 
@@ -84,7 +92,8 @@ class _FeatureRecorder(Scorer):
 
     def score(self, steps: NewSteps) -> list[StepScore]:
         for branch, tokens in steps:
-            self._features[branch].append(step_features(tokens))
+            if sampled(tokens):
+                self._features[branch].append(step_features(tokens))
         return [StepScore(1.0)] * len(steps)
 
     def take(self, branch: Branch) -> Solution:

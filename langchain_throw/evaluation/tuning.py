@@ -90,7 +90,7 @@ def tune(
     keeps = [c for c in columns if accuracy[c] >= accuracy[baseline] - tolerance - 1e-9]
     best = min(keeps, key=lambda column: (tokens[column], -accuracy[column]))
     search, selection = settings[best - len(_BASELINES)]
-    return replace(base, search=search, selection=selection), {
+    return replace(base, search=search, selection=selection, widening=False), {
         "settings_tried": len(settings),
         "baseline": list(_BASELINES)[baseline],
         "train": _summary(train[:, best], train[:, baseline]),

@@ -36,15 +36,15 @@ def make_variants(
     choices = [options.overridden(strategy=name) for name in strategies or [options.strategy]]
     for name in baselines:
         plain = {} if name in TRUNCATING else {"early_stop": False, "selection": None}
-        choices.append(options.overridden(strategy=name, optimize="latency", **plain))
+        choices.append(options.overridden(strategy=name, optimize="latency", widening=False, **plain))
     variants: dict[str, Variant] = {}
     for choice, n in product(choices, sizes or [options.n]):
         truncates = choice.strategy in TRUNCATING
         for length in (truncates and stage1_lengths) or [options.stage1_tokens]:
             variant = choice.overridden(n=n, stage1_tokens=length)
-            search = variant.resolve().search
+            plan = variant.resolve()
             rules = "+thrift" if choice.optimize == "tokens" else "+bound" * choice.early_stop
-            name = f"{choice.strategy}{rules} n={search.n}"
+            name = f"{choice.strategy}{'+widening' if plan.widening else rules} n={plan.search.n}"
             if truncates and len(stage1_lengths) > 1:
                 name += f" L1={length}"
             variants.setdefault(name, Variant(name, variant))

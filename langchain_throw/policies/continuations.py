@@ -2,68 +2,141 @@
 
 from __future__ import annotations
 
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tokenizers.decoders import DecodeStream
 
+from langchain_throw.answers.thinking import THINKING_END, THINKING_START
+from langchain_throw.calculator import Calculator
 from langchain_throw.policies.prompts import PromptEncoder
+from langchain_throw.policies.steering import Insertion, Steering
 from langchain_throw.runtime.checkpoints import Checkpoint
 from langchain_throw.runtime.sampling import random_key
-from langchain_throw.search.branches import Branch
+from langchain_throw.search.branches import Branch, Calculation
 from langchain_throw.search.protocols import Question, Token
+
+# Room for a short answer, without which asking for one would only cut the solution off.
+_ANSWER_TOKENS = 4
 
 
 @dataclass
 class Continuation:
+    """Besides the sampled tokens, it holds those that steering inserts."""
+
     question: Question
-    checkpoint: Checkpoint
+    prompts: PromptEncoder
     prompt: list[int]
     max_tokens: int
     feature_layers: tuple[int, ...] | None
     question_key: int
+    calculator: Calculator | None
+    opening: str
+    """What the prompt has written of the reply."""
     ids: list[int] = field(default_factory=list, init=False)
+    has_ended: bool = field(default=False, init=False)
+    _draws: list[int] = field(default_factory=list, init=False)
+    """The sampled tokens, with those that an insertion took the place of."""
+    _waiting: deque[tuple[int, Calculation | None]] = field(default_factory=deque, init=False)
     _decoder: DecodeStream = field(
         default_factory=lambda: DecodeStream(skip_special_tokens=True), init=False
     )
     _held: str = field(default="", init=False)
     """Text that is kept back because it may turn out to begin a stop sequence."""
 
+    def __post_init__(self) -> None:
+        self._steering, self._held = Steering(self.calculator, self.opening), self.opening
+
     @classmethod
     def begin(
         cls, question: Question, prompts: PromptEncoder, feature_layers: tuple[int, ...] | None
     ) -> Continuation:
         prompt = prompts.encode(question)
-        max_tokens = min(question.max_tokens, prompts.context - len(prompt))
-        key = random_key(question.seed, tuple(prompt))
-        return cls(question, prompts.checkpoint, prompt, max_tokens, feature_layers, key)
+        return cls(
+            question,
+            prompts,
+            prompt,
+            min(question.max_tokens, prompts.context - len(prompt)),
+            feature_layers,
+            random_key(question.seed, tuple(prompt)),
+            Calculator.for_question(question.text) if question.calculator else None,
+            opening=f"{THINKING_START}\n" * prompts.opens_thinking(question),
+        )
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return self.prompts.checkpoint
+
+    @property
+    def is_inserting(self) -> bool:
+        """The next tokens are known, so none may be sampled."""
+        return bool(self._waiting) and not self.has_ended
 
     def fork(self, length: int) -> Continuation:
-        fork = replace(self)
-        for token in self.ids[:length]:
-            fork.append(token)
+        fork, draws = replace(self), iter(self._draws)
+        while len(fork.ids) < length:
+            [*(fork.insert(length) if fork.is_inserting else fork.append(next(draws), None, length))]
         return fork
 
     def key(self, branch: Branch, ahead: int = 0) -> int:
         """The randomness of the next token, or of one that many positions after it."""
         return random_key(self.question_key, branch.path, len(self.ids) + ahead)
 
-    def append(self, token: int, features: Any = None) -> Token:
-        self.ids.append(token)
+    def append(self, token: int, features: Any, limit: float) -> Iterator[Token]:
+        """Take a sampled token, and insert what follows from it, up to `limit` tokens in all."""
+        self._draws.append(token)
+        is_end = token in self.checkpoint.end_tokens
+        piece = None if is_end else self.checkpoint.tokenizer.backend_tokenizer.decode([token])
+        if not self._queue(self._steering.instead_of(piece), _ANSWER_TOKENS * is_end):
+            yield self._write(Token("", None, features, token))
+            self._queue(self._steering.after(1 - len(self.ids) / self.max_tokens))
+        yield from self.insert(limit)
+
+    def insert(self, limit: float) -> Iterator[Token]:
+        while self.is_inserting and len(self.ids) < limit:
+            token, calculation = self._waiting.popleft()
+            yield self._write(Token("", id=token, is_inserted=True, calculation=calculation))
+
+    def _queue(self, insertion: Insertion | None, room_after: int = 0) -> bool:
+        """Return whether there is an insertion that fits. Half of a value would be a false one."""
+        if insertion is None:
+            return False
+        *start, last = self.prompts.text.encode(insertion.text)
+        if len(self.ids) + len(start) + 1 + room_after > self.max_tokens:
+            return False
+        self._waiting += [*((token, None) for token in start), (last, insertion.calculation)]
+        return True
+
+    def _write(self, token: Token) -> Token:
+        self.ids.append(token.id)
+        text, end = self._text_and_end(token.id)
+        self.has_ended = end is not None
+        return replace(token, text=text, end=end)
+
+    def _text_and_end(self, token: int) -> tuple[str, str | None]:
         if token in self.checkpoint.end_tokens:
-            return Token(self._held, "stop", features, token)
-        text, stops = self._held + self._decode(token), self.question.stop
+            return self._held, "stop"
+        piece = self._decode(token)
+        self._steering.text += piece
+        text, stops = self._held + piece, self.question.stop
         if found := [text.index(stop) for stop in stops if stop in text]:
-            return Token(text[: min(found)], "stop", features, token)
+            return text[: min(found)], "stop"
+        if self._steering.has_answered:
+            return text, "stop"
         if len(self.ids) == self.max_tokens:
-            return Token(text, "length", features, token)
+            return text, "length"
         openings = (at for at in range(len(text)) for stop in stops if stop.startswith(text[at:]))
         cut = next(openings, len(text))
         self._held = text[cut:]
-        return Token(text[:cut], None, features, token)
+        return text[:cut], None
 
     def _decode(self, token: int) -> str:
         tokenizer = self.checkpoint.tokenizer.backend_tokenizer
+        # Some tokenizers count these as special tokens, which have no text.
+        if (name := tokenizer.id_to_token(token)) in (THINKING_START, THINKING_END):
+            return str(name)
         try:
             return self._decoder.step(tokenizer, token) or ""
         except Exception:  # With byte fallback, invalid UTF-8 can change text already given out.

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -12,6 +13,7 @@ import torch
 from langchain_throw.errors import ThrowError
 from langchain_throw.policies.continuations import Continuation
 from langchain_throw.policies.drafts import Phrases, Writer, likeliest
+from langchain_throw.policies.preambles import Preamble
 from langchain_throw.policies.prompts import PromptEncoder
 from langchain_throw.runtime.batch import Drafts, Guess
 from langchain_throw.runtime.cache import CachedSequence, KVTree, all_or_nothing
@@ -24,6 +26,7 @@ from langchain_throw.search.protocols import Question, Token
 
 # A long prompt is read in pieces, which bounds a round's memory and the wait to cancel it.
 _PREFILL_TOKENS = 256
+_KEPT_PREAMBLES = 2
 
 
 @dataclass
@@ -31,11 +34,13 @@ class _OpenBranch:
     continuation: Continuation
     sequence: CachedSequence
     phrases: Phrases
+    preamble: Preamble
 
     @property
     def unread(self) -> list[int]:
-        """What is not in the cache yet: the prompt, and later the last token sampled."""
-        return self.continuation.ids[-1:] or self.continuation.prompt[len(self.sequence.slots) :]
+        """What is not in the cache yet: the prompt, and later the last tokens written."""
+        prompt, ids, read = self.continuation.prompt, self.continuation.ids, len(self.sequence.slots)
+        return prompt[read:] + ids[max(0, read - len(prompt)) :]
 
     def writer(self, limit: float) -> Writer:
         ids, limit = self.continuation.ids, min(limit, self.continuation.max_tokens)
@@ -66,6 +71,7 @@ class LocalPolicy:
         self.prompts, self._model = prompts, model
         self.cheap_rows = cheap_rows(model.device, model.dtype)
         self._open: dict[Branch, _OpenBranch] = {}
+        self._preambles = lru_cache(_KEPT_PREAMBLES)(Preamble)
 
     def start(
         self,
@@ -76,14 +82,21 @@ class LocalPolicy:
     ) -> None:
         empty = Continuation.begin(question, self.prompts, feature_layers)
         tree, phrases = KVTree(), Phrases(empty.prompt)
+        preamble = self._preambles(self.prompts.preamble(question, empty.prompt))
         for branch in branches:
-            self._open[branch] = _OpenBranch(empty.fork(0), tree.add_sequence(), phrases)
+            self._open[branch] = _OpenBranch(empty.fork(0), tree.add_sequence(), phrases, preamble)
 
     def advance(self, limits: Mapping[Branch, float]) -> list[tuple[Branch, Token]]:
+        # An insertion that a limit cut in two goes on first, and needs no pass.
+        if rest := [(b, t) for b in limits for t in self._open[b].continuation.insert(limits[b])]:
+            return rest
         running = {branch: self._open[branch] for branch in limits}
+        for preamble in dict.fromkeys(each.preamble for each in running.values()):
+            if not preamble.read_on(self._model, _PREFILL_TOKENS):
+                return []
         for each in running.values():
-            if not each.sequence.slots:  # A sibling that started earlier has read the prompt.
-                each.sequence.tree.catch_up(each.sequence, len(each.continuation.prompt) - 1)
+            if not each.sequence.tree.size:
+                each.sequence.tree.copy_from(each.preamble.tree)
         ready = [branch for branch, each in running.items() if len(each.unread) <= _PREFILL_TOKENS]
         feeds = [(each.sequence, each.unread[:_PREFILL_TOKENS]) for each in running.values()]
         layers = {layer for o in running.values() for layer in o.continuation.feature_layers or ()}
@@ -95,14 +108,17 @@ class LocalPolicy:
                 for guess, place in states.guessed[running[branch].sequence].items()
             ]
             samples = self._sample(draws, states) if draws else {}
-        return [(b, token) for b in ready for token in self._accept(b, samples[b], states)]
+        for each in running.values():
+            if not each.continuation.ids:  # Siblings that start later need not read the prompt.
+                each.sequence.tree.share_start(each.sequence, len(each.continuation.prompt) - 1)
+        return [(b, t) for b in ready for t in self._accept(b, samples[b], states, limits[b])]
 
     def fork(self, parent: Branch, child: Branch) -> None:
         source = self._open[parent]
         sequence = source.sequence.tree.add_sequence(source.sequence)
         sequence.tree.truncate(sequence, len(source.continuation.prompt) + parent.length - 1)
         continuation = source.continuation.fork(parent.length)
-        self._open[child] = _OpenBranch(continuation, sequence, source.phrases)
+        self._open[child] = replace(source, continuation=continuation, sequence=sequence)
 
     def release(self, branch: Branch) -> None:
         sequence = self._open.pop(branch).sequence
@@ -147,16 +163,18 @@ class LocalPolicy:
         return features
 
     def _accept(
-        self, branch: Branch, samples: dict[Guess, _Sample], states: States
+        self, branch: Branch, samples: dict[Guess, _Sample], states: States, limit: float
     ) -> Iterator[Token]:
-        """Follow the guesses for as long as one equals what the branch has sampled."""
+        """Follow the guesses for as long as one equals what the branch has come to hold."""
         each = self._open[branch]
+        ids, places = each.continuation.ids, states.guessed[each.sequence]
         path: Guess = ()
-        while True:
-            sample = samples[path]
-            each.phrases.add(each.continuation.ids, sample.token)
-            yield (token := each.continuation.append(*sample))
-            path += (sample.token,)
-            if token.end or path not in samples:
+        while path in samples:
+            for token in each.continuation.append(*samples[path], limit):
+                each.phrases.add(ids[:-1], token.id)
+                path += (token.id,)
+                if path in places:
+                    each.sequence.slots.append(places[path].slot)
+                yield token
+            if each.continuation.has_ended:
                 return
-            each.sequence.slots.append(states.guessed[each.sequence][path].slot)

@@ -98,15 +98,16 @@ class RequestPolicy(ABC):
         self._open |= {branch: (empty.fork(0), deadline) for branch in branches}
 
     def advance(self, limits: Mapping[Branch, float]) -> list[tuple[Branch, Token]]:
+        # An insertion that a limit cut in two goes on first, and needs no request.
+        if rest := [(b, t) for b in limits for t in self._open[b][0].insert(limits[b])]:
+            return rest
         requests = {branch: self._request(branch, limit) for branch, limit in limits.items()}
         if not any(request.arrivals for request in requests.values()):
             self._poll()
         for request in requests.values():
             if request.error:
                 raise request.error
-        return [
-            (b, token) for b, request in requests.items() for token in _take(request, limits[b])
-        ]
+        return [(branch, t) for branch in requests for t in self._take(branch, limits[branch])]
 
     def fork(self, parent: Branch, child: Branch) -> None:
         continuation, deadline = self._open[parent]
@@ -114,6 +115,19 @@ class RequestPolicy(ABC):
 
     def release(self, branch: Branch) -> None:
         del self._open[branch]
+        self._drop_request(branch)
+
+    def _take(self, branch: Branch, limit: float) -> Iterator[Token]:
+        request = self._requests[branch]
+        continuation = request.continuation
+        # A stop sequence may end the branch, though the engine does not know of it.
+        while request.arrivals and len(continuation.ids) < limit and not continuation.has_ended:
+            yield from (tokens := [*continuation.append(*request.arrivals.popleft(), limit)])
+            if tokens[-1].is_inserted or continuation.is_inserting:
+                # The engine has gone on without the insertion, so it must start again after it.
+                return self._drop_request(branch)
+
+    def _drop_request(self, branch: Branch) -> None:
         if (request := self._requests.pop(branch, None)) and not request.is_complete:
             self._abort(request)
 
@@ -126,10 +140,3 @@ class RequestPolicy(ABC):
             self._send(request)
             self._requests[branch] = request
         return request
-
-
-def _take(request: Request, limit: float) -> Iterator[Token]:
-    while request.arrivals and len(request.continuation.ids) < limit:
-        yield (token := request.continuation.append(*request.arrivals.popleft()))
-        if token.end:  # A stop sequence, which the engine does not know of.
-            return

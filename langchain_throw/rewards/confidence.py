@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from langchain_throw.search.protocols import NewSteps, Scorer, StepScore, Token
+from langchain_throw.search.protocols import NewSteps, Scorer, StepScore, Token, sampled
 
 # The summed entropy at which a score falls to 1/e. Set on SmolLM2's solutions to GSM8K train.
 _ENTROPY_SCALE = 150.0
@@ -14,11 +14,11 @@ _DIGIT_ENTROPY_SCALE = 6.0
 
 def digit_tokens(tokens: Sequence[Token]) -> list[Token]:
     """Doubt over a word is mostly a choice of phrasing; doubt over a digit is often a mistake."""
-    return [token for token in tokens if token.text.strip().isdigit()]
+    return [token for token in sampled(tokens) if token.text.strip().isdigit()]
 
 
 def total_entropy(tokens: Sequence[Token]) -> float:
-    return sum(token.features.entropy for token in tokens)
+    return sum(token.features.entropy for token in sampled(tokens))
 
 
 class ConfidenceScorer(Scorer):

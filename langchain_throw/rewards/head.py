@@ -14,7 +14,7 @@ from torch.nn.functional import rms_norm
 
 from langchain_throw.errors import ModelLoadError
 from langchain_throw.rewards.confidence import digit_tokens, total_entropy
-from langchain_throw.search.protocols import NewSteps, Scorer, StepScore, Token
+from langchain_throw.search.protocols import NewSteps, Scorer, StepScore, Token, sampled
 
 FORMAT = "langchain-throw-head"
 FORMAT_VERSION = 1
@@ -35,9 +35,10 @@ def step_features(tokens: Sequence[Token]) -> torch.Tensor:
 
     These are part of the format: a change to them needs a new version of heads and of samples.
     """
+    is_last, tokens = tokens[-1].end is not None, sampled(tokens)
     states = torch.stack([token.features.states for token in tokens]).float()
     mean_states = rms_norm(states, states.shape[-1:]).mean(0).flatten()
-    statistics = [*_doubt(tokens), *_doubt(digit_tokens(tokens)), tokens[-1].end is not None]
+    statistics = [*_doubt(tokens), *_doubt(digit_tokens(tokens)), is_last]
     return torch.cat([mean_states, torch.tensor(statistics).log1p()])
 
 
@@ -63,8 +64,10 @@ class Head(Scorer):
         return self.layers
 
     def score(self, steps: NewSteps) -> list[StepScore]:
-        features = torch.stack([step_features(tokens) for _, tokens in steps])
-        return list(map(StepScore, self.step_scores(features).tolist()))
+        return [
+            StepScore(float(self.step_scores(step_features(tokens))) if sampled(tokens) else 1.0)
+            for _, tokens in steps
+        ]
 
     def step_scores(self, features: torch.Tensor) -> torch.Tensor:
         return (features.float() @ self.weight + self.bias).sigmoid()

@@ -26,11 +26,17 @@ class Pass(Protocol):
     layer_states: dict[int, torch.Tensor]
 
     def attend(
-        self, layer: int, queries: torch.Tensor, keys_values: torch.Tensor, scale: float
+        self,
+        layer: int,
+        queries: torch.Tensor,
+        keys_values: torch.Tensor,
+        scale: float,
+        window: int | None,
     ) -> torch.Tensor:
         """Store the keys and values, (2, KV heads, rows, head size), and attend.
 
         The queries and the result are (KV heads, rows, heads for each KV head, head size).
+        With a window, a token sees only that many of the latest tokens, itself included.
         """
 
 
@@ -43,10 +49,12 @@ def _tree_attention(
     *,
     scaling: float,
     tree_pass: Pass,
+    sliding_window: int | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     queries = query[0].unflatten(0, (key.shape[1], -1)).transpose(1, 2).contiguous()
-    attended = tree_pass.attend(module.layer_idx, queries, torch.cat([key, value]), scaling)
+    keys_values = torch.cat([key, value])
+    attended = tree_pass.attend(module.layer_idx, queries, keys_values, scaling, sliding_window)
     return attended.transpose(0, 1).flatten(1, 2)[None], None
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +36,16 @@ class _Block:
     rows: slice
     slots: torch.Tensor | None
     mask: torch.Tensor
+    _windowed: dict[int, torch.Tensor] = field(default_factory=dict)
+
+    def mask_within(self, window: int | None) -> torch.Tensor:
+        """Slots grow along a path, so a row's window is the last of the slots that it sees."""
+        if window is None or self.mask.shape[1] <= window:
+            return self.mask
+        if window not in self._windowed:
+            distances = (self.mask == 0).flip(1).cumsum(1).flip(1)
+            self._windowed[window] = self.mask.masked_fill(distances > window, -torch.inf)
+        return self._windowed[window]
 
 
 @dataclass(frozen=True)
@@ -85,6 +95,7 @@ class TreeBatch:
         queries: torch.Tensor,
         keys_values: torch.Tensor,
         scale: float,
+        window: int | None,
         out: torch.Tensor | None = None,
     ) -> torch.Tensor:
         out = torch.empty_like(queries) if out is None else out
@@ -96,7 +107,8 @@ class TreeBatch:
                     seen = stored[:, :, : block.mask.shape[1]]
                 else:
                     seen = stored.index_select(2, block.slots)
-                attend(asking[:, block.rows], seen, block.mask, scale, answers[:, block.rows])
+                mask = block.mask_within(window)
+                attend(asking[:, block.rows], seen, mask, scale, answers[:, block.rows])
         return out
 
     def _lay_out(self, tree: KVTree, feeds: list[Feed], drafts: Drafts) -> _TreeRows:

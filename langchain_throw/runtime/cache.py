@@ -27,6 +27,8 @@ class KVTree:
         self._sequences: list[CachedSequence] = []
         # Per layer: (keys and values, heads, slots, head size).
         self._layers: dict[int, torch.Tensor] = {}
+        self._borrowed: set[int] = set()
+        """The layers that are still another tree's, and are copied when first written to."""
         self._most_dead = 0
 
     def add_sequence(self, parent: CachedSequence | None = None) -> CachedSequence:
@@ -34,6 +36,14 @@ class KVTree:
         sequence = CachedSequence(self, list(parent.slots) if parent else [])
         self._sequences.append(sequence)
         return sequence
+
+    def copy_from(self, source: KVTree) -> None:
+        """Let an empty tree's sequences start with the tokens of a tree that has one sequence."""
+        self._layers = dict(source._layers)
+        self._borrowed = set(self._layers)
+        self.size = source.size
+        for sequence in self._sequences:
+            sequence.slots = list(range(self.size))
 
     def remove_sequence(self, sequence: CachedSequence) -> None:
         self._sequences.remove(sequence)
@@ -43,9 +53,12 @@ class KVTree:
         self._most_dead += len(sequence.slots[length:])
         del sequence.slots[length:]
 
-    def catch_up(self, sequence: CachedSequence, length: int) -> None:
-        """Let an empty sequence share the first `length` tokens, which all have in common."""
-        sequence.slots = max((each.slots for each in self._sequences), key=len)[:length]
+    def share_start(self, leader: CachedSequence, length: int) -> None:
+        """Give those that are behind the first `length` tokens, which all have in common."""
+        start = leader.slots[:length]
+        for sequence in self._sequences:
+            if len(sequence.slots) < len(start):
+                sequence.slots = list(start)
 
     def expect_dead(self, count: int) -> None:
         """For slots that may never join a sequence."""
@@ -60,13 +73,14 @@ class KVTree:
         _, heads, count, head_size = keys_values.shape
         start = self.size - count
         stored = self._layers.get(layer)
-        if stored is None or stored.shape[2] < self.size + MAX_PADDING:
+        if stored is None or layer in self._borrowed or stored.shape[2] < self.size + MAX_PADDING:
             # Zeros, because a masked slot must still hold numbers.
             slots = int(self.size * _GROWTH) + 2 * MAX_PADDING
             grown = keys_values.new_zeros(2, heads, slots, head_size)
             if stored is not None:
                 grown[:, :, :start] = stored[:, :, :start]
             stored = self._layers[layer] = grown
+            self._borrowed.discard(layer)
         stored[:, :, start : self.size] = keys_values
         return stored
 

@@ -19,7 +19,10 @@ from langchain_throw.errors import ModelLoadError, first_line
 
 Tensors = dict[str, torch.Tensor]
 
-SUPPORTED_ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
+SUPPORTED_ARCHITECTURES = (
+    *("gemma3_text", "granite", "llama", "mistral", "olmo2"),
+    *("phi3", "qwen2", "qwen3", "smollm3"),
+)
 _SMALL_FILES = ["config.json", "generation_config.json", "*token*", "vocab.*", "*.jinja", "*.txt"]
 # In order of preference. A mapped file would stay resident beside the packed weights and double
 # the peak, and `weights_only` keeps a pickle from running code.
@@ -70,9 +73,14 @@ class Checkpoint:
 
     @property
     def context(self) -> int:
-        # Within its window, Mistral's sliding attention is full attention.
-        window = self.config.sliding_window if self.config.model_type == "mistral" else None
-        return min(filter(None, [self.config.max_position_embeddings, window]))
+        """The longest sequence that the tree-cache runtime gets right."""
+        # Past this length, "longrope" changes the frequencies of every token, and of batch-mates.
+        lengths = [
+            rope["original_max_position_embeddings"]
+            for rope in _rotary_settings(self.config)
+            if rope["rope_type"] == "longrope"
+        ]
+        return min([self.config.max_position_embeddings, *lengths])
 
     def check_backbone(self) -> None:
         """Refuse what the tree-cache runtime cannot run."""
@@ -159,7 +167,7 @@ class Checkpoint:
     def _unsupported(self, feature: str) -> ModelLoadError:
         return ModelLoadError(
             f"{self.name!r} uses {feature}, which this runtime cannot run. Use an unquantized "
-            f"language model with full attention, of type {', '.join(SUPPORTED_ARCHITECTURES)}."
+            f"language model of type {', '.join(SUPPORTED_ARCHITECTURES)}."
         )
 
 
@@ -172,9 +180,21 @@ def fingerprint(model: Any) -> str:
 def _unsupported_feature(config: Any) -> str | None:
     if getattr(config, "quantization_config", None):
         return "quantized weights"
-    if "sliding_attention" in (getattr(config, "layer_types", None) or ()):
-        return "sliding-window attention"
-    # These rescale by the longest sequence in the batch, so batch-mates would change each other.
-    if (rope := config.rope_parameters["rope_type"]) in ("dynamic", "longrope"):
-        return f"{rope!r} rotary scaling"
+    if getattr(config, "use_bidirectional_attention", False):
+        return "bidirectional attention"
+    layer_types = set(getattr(config, "layer_types", None) or ())
+    if others := sorted(layer_types - {"full_attention", "sliding_attention"}):
+        return f"layers of type {others[0]!r}"
+    # The stock model would mask by the window without telling its attention function.
+    if "sliding_attention" in layer_types and not getattr(config, "use_sliding_window", True):
+        return "sliding-window layers with use_sliding_window off"
+    # It rescales by the longest sequence in the batch, so batch-mates would change each other.
+    if any(rope["rope_type"] == "dynamic" for rope in _rotary_settings(config)):
+        return "'dynamic' rotary scaling"
     return None
+
+
+def _rotary_settings(config: Any) -> list[dict[str, Any]]:
+    """Gemma has a set for each type of layer."""
+    rope = config.rope_parameters or {}
+    return [rope] if "rope_type" in rope else [each for each in rope.values() if each]

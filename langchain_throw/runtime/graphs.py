@@ -26,7 +26,7 @@ _ROWS = (16, 32, 64, 128, 256, 512)
 @dataclass(frozen=True)
 class _Stretch:
     graph: torch.cuda.CUDAGraph
-    attention: tuple[int, torch.Tensor, torch.Tensor, float]
+    attention: tuple[int, torch.Tensor, torch.Tensor, float, int | None]
 
 
 class _Recording:
@@ -47,11 +47,17 @@ class _Recording:
             self._final = forward(self._inputs, self)
 
     def attend(
-        self, layer: int, queries: torch.Tensor, keys_values: torch.Tensor, scale: float
+        self,
+        layer: int,
+        queries: torch.Tensor,
+        keys_values: torch.Tensor,
+        scale: float,
+        window: int | None,
     ) -> torch.Tensor:
         if self._is_recording:
             self._graph.capture_end()
-            self._stretches.append(_Stretch(self._graph, (layer, queries, keys_values, scale)))
+            attention = layer, queries, keys_values, scale, window
+            self._stretches.append(_Stretch(self._graph, attention))
             self._begin()
         else:
             self._attended = torch.zeros_like(queries)

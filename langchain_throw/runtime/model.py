@@ -15,6 +15,7 @@ from langchain_throw.runtime.cache import CachedSequence
 from langchain_throw.runtime.checkpoints import fingerprint
 from langchain_throw.runtime.graphs import GraphedForward
 from langchain_throw.runtime.linears import pack_linears
+from langchain_throw.runtime.memory import release_cached_memory
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,20 @@ class TreeModel:
         elif device.type == "cuda":
             _fuse_norms(model)
         # Parameters only: rotary frequencies are buffers, and must stay in float32.
+        embedding = model.get_input_embeddings()
         for parameter in model.parameters():
-            parameter.data = parameter.data.to(device, self._state_dtype)
+            # Widening a row as it is looked up gives the same numbers from half the memory.
+            stays_narrow = dtype == "int8" and parameter is embedding.weight and _is_plain(embedding)
+            parameter.data = parameter.data.to(device, None if stays_narrow else self._state_dtype)
+        embedding.register_forward_hook(partial(_cast_output, self._state_dtype))
+        # Gemma's scale has been rounded to the checkpoint's number format, which may not be ours.
+        if scale := getattr(embedding, "scalar_embed_scale", None):
+            embedding.embed_scale = torch.tensor(scale)
+        # We stay within the short context, and a CUDA graph could not hold the check for a long one.
+        if model.base_model.rotary_emb.rope_type == "longrope":
+            model.base_model.rotary_emb.rope_type = "default"
         self._model = model.to(device)
+        release_cached_memory()
         for number, layer in enumerate(model.base_model.layers, start=1):
             layer.register_forward_hook(partial(_keep_state, number), with_kwargs=True)
         self._group = model.config.num_attention_heads // model.config.num_key_value_heads
@@ -67,14 +79,29 @@ class TreeModel:
 
     @torch.inference_mode()
     def logits(self, final_states: torch.Tensor) -> torch.Tensor:
-        return self._model.lm_head(final_states).float()
+        """As the stock model's `forward` ends, which cannot be called on chosen rows alone."""
+        config, logits = self._model.config, self._model.lm_head(final_states).float()
+        if config.model_type == "granite":
+            return logits.div_(config.logits_scaling)
+        if config.model_type == "gemma3_text" and (cap := config.final_logit_softcapping):
+            return logits.div_(cap).tanh_().mul_(cap)
+        return logits
+
+
+def _is_plain(embedding: torch.nn.Module) -> bool:
+    return type(embedding) is torch.nn.Embedding
+
+
+def _cast_output(dtype: torch.dtype, module: Any, args: Any, output: torch.Tensor) -> torch.Tensor:
+    return output.to(dtype)
 
 
 def _fuse_norms(model: Any) -> None:
     """torch's own RMS norm is one GPU kernel, where the stock one is eight."""
     norm_class = type(model.base_model.norm)
     for name, stock in list(model.named_modules()):
-        if isinstance(stock, norm_class):
+        # Gemma's norm, which has no such attribute, adds one to its weight.
+        if isinstance(stock, norm_class) and hasattr(stock, "variance_epsilon"):
             fused = torch.nn.RMSNorm(stock.weight.shape, stock.variance_epsilon)
             fused.weight = stock.weight
             model.set_submodule(name, fused)

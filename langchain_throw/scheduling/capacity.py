@@ -18,7 +18,7 @@ _EXPECTED_SHARE = 0.25
 def may_start(search: Search, running: Sequence[Search]) -> bool:
     if not running:
         return True
-    if sum(each.open_branches for each in running) >= search.job.max_branches:
+    if sum(each.running_branches for each in running) >= search.job.max_branches:
         return False
     searches = [*running, search]
     expected = (max(each.held_bytes, _EXPECTED_SHARE * _worst_bytes(each)) for each in searches[1:])

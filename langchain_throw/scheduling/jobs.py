@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from langchain_throw.search.branches import Branch
+from langchain_throw.answers.assumptions import answer_to
+from langchain_throw.search.branches import Branch, Calculation
 from langchain_throw.search.events import Difficulty, Event, StopReason
 from langchain_throw.search.protocols import Policy, Question, Scorer
 from langchain_throw.search.strategies import Strategy
@@ -29,6 +31,8 @@ class Job:
     max_branches: int = 1
     """The search starts once fewer branches than this are open on its policy."""
     reports_progress: bool = False
+    read_answer: Callable[[str, str], str | None] = answer_to
+    """From the question's text and a solution's."""
 
 
 @dataclass
@@ -48,12 +52,18 @@ class Usage:
 @dataclass(frozen=True)
 class Result:
     solution: str
+    thinking: str
+    """What the winner thought before its solution."""
+    calculations: tuple[Calculation, ...]
+    """The values that the calculator wrote into the winner."""
     answer: str | None
     confidence: float
     votes: dict[str, int]
     """How many finished branches gave each answer, commonest first."""
     agreeing: int
     """How many of them gave the winner's."""
+    declined: int
+    """How many said that there is no answer."""
     difficulty: Difficulty | None
     indicator: float | None
     stop_reason: StopReason
@@ -71,7 +81,7 @@ class Result:
         values = dict(vars(self))
         del values["branches"]
         usage = values.pop("usage")
-        return values | vars(usage)
+        return values | vars(usage) | {"calculations": [*map(asdict, self.calculations)]}
 
 
 Report = Event | Result | Exception

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 import time
-from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
+from langchain_throw.answers.thinking import split_thinking
 from langchain_throw.errors import OutOfMemoryError, ThrowError
-from langchain_throw.scheduling.ballots import cast_ballots
+from langchain_throw.scheduling.votes import read_votes
 from langchain_throw.scheduling.extension import Extension
 from langchain_throw.scheduling.jobs import Job, Report, Result, Usage
 from langchain_throw.scheduling.steps import SampledStep, StepSplitter
@@ -20,6 +20,7 @@ from langchain_throw.search import events
 from langchain_throw.search.branches import Branch, Step
 from langchain_throw.search.commands import Extend, Fork, Stop
 from langchain_throw.search.protocols import UNREAD, NewSteps, StepScore, text_of
+from langchain_throw.search.selection import count_votes
 
 
 @dataclass(frozen=True)
@@ -63,16 +64,15 @@ class Search:
         self._report, self._offload = report, offload
         self._branches = [Branch((index,)) for index in range(job.strategy.n)]
         self._splitters: dict[Branch, StepSplitter] = {}
-        self._votes: Counter[str] = Counter()
+        self._ended: list[Branch] = []
+        self._read_answer = cache(partial(job.read_answer, job.question.text))
         self._interruption: events.Interruption | None = None
+        self.running_branches = 0
+        """How many the strategy is extending. Others may be open, but waiting."""
         self._coroutine = self._run()
         self.need: Need | None = None
         """None once the search has ended."""
         self.resume()
-
-    @property
-    def open_branches(self) -> int:
-        return len(self._splitters)
 
     def resume(self, answer: Any = None) -> None:
         """Run to the next need. With no answer, the search only looks at the clock."""
@@ -126,6 +126,7 @@ class Search:
     def _extend(self, command: Extend) -> _Coroutine[None]:
         if (allowance := self._allowance(command.branches)) < 1:
             return (yield from self._interrupt("token_budget"))
+        self.running_branches = len(command.branches)
         extension = Extension.of(command, self._splitters, self.job.scorer.cost, allowance)
         while (ends := extension.ends()) is None:
             if self._is_overdue():
@@ -171,12 +172,13 @@ class Search:
             self._add_step(branch, step, score)
         # A solution that was cut off may end in half a number.
         if ended := [branch for branch in ends if branch.finish_reason == "stop"]:
-            # The first to finish spells the ballot, however seldom the scorer is called.
-            ended.sort(key=lambda branch: branch.length)
-            counting = self._offload(partial(cast_ballots, ended, self._votes))
+            # The first to finish spells the answer, however seldom the scorer is called.
+            self._ended += sorted(ended, key=lambda branch: branch.length)
+            counting = self._offload(partial(read_votes, self._ended, self._read_answer))
             while not counting.done():
                 yield counting
-            counting.result()
+            for branch, (answer, vote) in counting.result().items():
+                branch.answer, branch.vote = answer, vote
 
     def _score(self, steps: NewSteps) -> _Coroutine[Sequence[StepScore]]:
         scorer = self.job.scorer
@@ -200,7 +202,9 @@ class Search:
             )
         self.usage.prm_tokens += score.tokens_read
         self.usage.unscored_steps += score.is_unread
-        branch.add_step(Step(text_of(step.tokens), score.value, step.length, score.is_unread))
+        calculations = tuple(token.calculation for token in step.tokens if token.calculation)
+        text = text_of(step.tokens)
+        branch.add_step(Step(text, score.value, step.length, score.is_unread, calculations))
         if finish_reason := step.tokens[-1].end:
             branch.status, branch.finish_reason = "finished", finish_reason
             self._release(branch)
@@ -243,12 +247,16 @@ class Search:
         self, selected: events.Selected, classified: events.Classified | None, seconds: float
     ) -> Result:
         winner = next(b for b in self._branches if b.path == selected.winner.path)
+        votes = count_votes([branch for branch in self._ended if branch.answer is not None])
         return Result(
-            solution=selected.solution.strip(),
+            solution=selected.solution,
+            thinking=split_thinking(winner.text)[0],
+            calculations=winner.calculations,
             answer=selected.answer,
             confidence=selected.confidence,
-            votes=dict(self._votes.most_common()),
-            agreeing=self._votes.get(winner.ballot or "", 0),
+            votes=dict(votes.most_common()),
+            agreeing=votes.get(winner.vote or "", 0),
+            declined=sum(b.vote is not None and b.answer is None for b in self._ended),
             difficulty=classified.difficulty if classified else None,
             indicator=classified.indicator if classified else None,
             stop_reason=selected.stop_reason,

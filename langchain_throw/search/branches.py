@@ -14,12 +14,21 @@ Status = Literal["open", "finished", "pruned", "forked"]
 
 
 @dataclass(frozen=True)
+class Calculation:
+    """An expression as it was written, and the value that the calculator gave it."""
+
+    expression: str
+    value: str
+
+
+@dataclass(frozen=True)
 class Step:
     text: str
     score: float
     tokens: int
     is_unread: bool = False
     """The PRM could not read the step, which therefore scores 0."""
+    calculations: tuple[Calculation, ...] = ()
 
 
 @dataclass(eq=False)
@@ -38,8 +47,11 @@ class Branch:
     """Whether the model ended the branch ("stop") or `max_tokens` did ("length")."""
     answer: str | None = None
     """Set if the branch ended by itself and stated a final answer."""
-    ballot: str | None = None
-    """The answer as spelt by the first branch that gave an equal one."""
+    vote: str | None = None
+    """The answer as spelt by the first branch that gave an equal one.
+
+    A branch that says that there is no answer has none, and still votes for that.
+    """
 
     @property
     def is_open(self) -> bool:
@@ -49,6 +61,10 @@ class Branch:
     def score(self) -> float:
         """The product of the step scores."""
         return math.exp(self.log_score)
+
+    @property
+    def calculations(self) -> tuple[Calculation, ...]:
+        return tuple(each for step in self.steps for each in step.calculations)
 
     @property
     def text(self) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from langchain_throw.search.branches import Branch, Path, Status
+from langchain_throw.search.branches import Branch, Calculation, Path, Status
 
 Difficulty = Literal["easy", "hard"]
 Interruption = Literal["timeout", "token_budget"]
@@ -22,6 +22,7 @@ class BranchState:
     step_scores: tuple[float, ...]
     score: float | None
     answer: str | None
+    calculations: tuple[Calculation, ...] = ()
 
 
 def snapshot(branches: Iterable[Branch]) -> tuple[BranchState, ...]:
@@ -33,6 +34,7 @@ def snapshot(branches: Iterable[Branch]) -> tuple[BranchState, ...]:
             step_scores=tuple(step.score for step in branch.steps),
             score=branch.score if branch.steps else None,
             answer=branch.answer,
+            calculations=branch.calculations,
         )
         for branch in branches
     )
@@ -63,6 +65,8 @@ class Scored:
 class Classified:
     indicator: float
     difficulty: Difficulty
+    by: Literal["scores", "agreement"] = "scores"
+    """The indicator is the share of the branches that score low, or that miss the leading answer."""
 
 
 @dataclass(frozen=True)

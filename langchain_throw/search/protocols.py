@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from langchain_throw.search.branches import Branch
+from langchain_throw.search.branches import Branch, Calculation
 
 POLL_SECONDS = 0.02
 """The longest that a round may block with nothing to compute, so that deadlines are noticed."""
@@ -27,6 +27,10 @@ class Question:
     max_tokens: int
     seed: int
     stop: tuple[str, ...] = ()
+    calculator: bool = False
+    thinking: bool = False
+    template_arguments: str = "{}"
+    """For the chat template, as a JSON object, so that a question can be hashed."""
 
     @property
     def text(self) -> str:
@@ -44,10 +48,18 @@ class Token:
     id: int = -1
     count: int = 1
     """A recording hands over a run of tokens as one."""
+    is_inserted: bool = False
+    """We wrote the token and the policy did not sample it, so it has no features."""
+    calculation: Calculation | None = None
+    """On the last token of a value from the calculator."""
 
 
 def text_of(tokens: Iterable[Token]) -> str:
     return "".join(token.text for token in tokens)
+
+
+def sampled(tokens: Iterable[Token]) -> list[Token]:
+    return [token for token in tokens if not token.is_inserted]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -27,7 +27,7 @@ class HighestScore:
     weighted = True
 
     def choose(self, branches: Sequence[Branch]) -> tuple[Branch, float] | None:
-        best = min((b for b in branches if b.answer is not None), key=rank, default=None)
+        best = min((b for b in branches if b.vote is not None), key=rank, default=None)
         return None if best is None else (best, best.score)
 
     def needless(self, branches: Sequence[Branch], max_forks: int) -> list[Branch]:
@@ -45,13 +45,13 @@ class Vote:
 
     def choose(self, branches: Sequence[Branch]) -> tuple[Branch, float] | None:
         tally = self._tally(branches)
-        # The winner spells its answer as the ballot does, so that the bound cannot respell it.
-        spokesmen = sorted((b for b in branches if b.answer in tally), key=rank)
-        if not spokesmen:
+        # The winner spells the answer as its first voter did, so stopping early cannot respell it.
+        voters = (b for b in branches if b.vote is not None and b.answer in (b.vote, None))
+        if not (candidates := sorted(voters, key=rank)):
             return None
-        winner = max(spokesmen, key=lambda b: math.fsum(tally[b.ballot]))
+        winner = max(candidates, key=lambda b: math.fsum(tally[b.vote]))
         cast = math.fsum(self._weight(b) for b in branches if b.status == "finished")
-        return winner, math.fsum(tally[winner.ballot]) / cast if cast else 0.0
+        return winner, math.fsum(tally[winner.vote]) / cast if cast else 0.0
 
     def needless(self, branches: Sequence[Branch], max_forks: int) -> list[Branch]:
         # A low branch can still tip a vote, so all of them stop or none does.
@@ -67,6 +67,18 @@ class Vote:
     def _tally(self, branches: Sequence[Branch]) -> dict[str | None, list[float]]:
         tally: dict[str | None, list[float]] = defaultdict(list)
         for branch in branches:
-            if branch.ballot is not None:
-                tally[branch.ballot].append(self._weight(branch))
+            if branch.vote is not None:
+                tally[branch.vote].append(self._weight(branch))
         return tally
+
+
+def count_votes(branches: Sequence[Branch]) -> Counter[str]:
+    return Counter(branch.vote for branch in branches if branch.vote is not None)
+
+
+def lead_of_winner(branches: Sequence[Branch], selection: Selection) -> int:
+    """How many more branches give the winning answer than give any other."""
+    if (choice := selection.choose(branches)) is None:
+        return 0
+    votes = count_votes(branches)
+    return votes.pop(choice[0].vote or "") - max(votes.values(), default=0)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 
+from langchain_throw.answers.extraction import without_request
+from langchain_throw.answers.thinking import split_thinking
 from langchain_throw.search.branches import Branch, rank
 from langchain_throw.search.commands import Command, Extend, Fork, Pause, Stop
 from langchain_throw.search.events import (
@@ -54,7 +56,7 @@ def run_stage(
 
 def _next_chance(branches: Sequence[Branch], selection: Selection) -> Pause:
     """When the bound could next act. Before there is an answer to beat, no score can trigger it."""
-    has_answer = any(branch.answer is not None for branch in branches)
+    has_answer = any(branch.vote is not None for branch in branches)
     return "at_step" if has_answer and selection.weighted else "at_finish"
 
 
@@ -66,11 +68,15 @@ def finish(
     winner, confidence = selection.choose(branches) or (_best_attempt(branches), 0.0)
     yield Selected(
         winner=snapshot([winner])[0],
-        solution=winner.text,
+        solution=_reply(winner),
         answer=winner.answer,
-        confidence=confidence,
+        confidence=0.0 if winner.answer is None else confidence,
         stop_reason="no_answer" if winner.answer is None else "bound" if bounded else "completed",
     )
+
+
+def _reply(winner: Branch) -> str:
+    return without_request(split_thinking(winner.text)[1], winner.answer is not None).strip()
 
 
 def _best_attempt(branches: Sequence[Branch]) -> Branch:

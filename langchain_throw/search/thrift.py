@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from langchain_throw.search.branches import Branch
-from langchain_throw.search.selection import Selection, Vote
+from langchain_throw.search.selection import Selection, Vote, lead_of_winner
 
 
 @dataclass(frozen=True)
@@ -41,8 +40,7 @@ class Thrift:
             return []
         winner = choice[0]
         if isinstance(selection, Vote):
-            votes = Counter(branch.ballot for branch in branches if branch.ballot is not None)
-            lead = votes.pop(winner.ballot or "") - max(votes.values(), default=0)
+            lead = lead_of_winner(branches, selection)
             return open_branches if lead >= self.lead else selection.needless(branches, 1)
         if winner.score >= self.accept:
             return open_branches

@@ -53,7 +53,7 @@ def main():
         "stream": lambda text: next(reasoner.stream(text)).response_metadata["throw"],
         "tool": through_tool,
     }
-    _, loading, _ = timed(lambda: reasoner.invoke("1 + 1?", max_tokens=1))
+    _, loading, _ = timed(lambda: reasoner.invoke("One and one?", max_tokens=1))
     print(f"Loading: {loading:.1f} s")
     alone, one_by_one = [], 0
     for text, name in zip(texts, itertools.cycle(interfaces)):

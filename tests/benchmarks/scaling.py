@@ -45,7 +45,7 @@ def main():
     }
     cold_start(usual[0])
     reasoner = ThrowReasoner(preset="smol", seed=0)
-    reasoner.invoke("1 + 1?", max_tokens=1)
+    reasoner.invoke("One and one?", max_tokens=1)
     for name, (questions, n) in cases.items():
         results = [reasoner.invoke(each, n=n).response_metadata["throw"] for each in questions]
         prompt, sampled, seconds = (

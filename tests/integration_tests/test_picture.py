@@ -73,7 +73,7 @@ def test_a_reasoner_draws_any_search(page, reasoner, settings):
 
 
 def test_the_command_saves_a_picture_or_says_at_once_why_not(page, throw, tiny, tmp_path):
-    solve = "solve", "1+1?", "--model", tiny, "--max-tokens", 4, "--json", "--html"
+    solve = "solve", "One and one?", "--model", tiny, "--max-tokens", 4, "--json", "--html"
     _, out, _ = throw(*solve, file := tmp_path / "new" / "search.html")
     page.goto(file.as_uri())
     expect(page.locator("dl")).to_contain_text(f"{json.loads(out)['policy_tokens']} tokens")

@@ -50,14 +50,14 @@ def test_the_tool_says_how_far_to_trust_the_answer(scripts, limits, said):
 
 
 def test_an_agent_streams_the_stages_but_not_the_tools_inner_text(reasoner):
-    model = scripted_model(calls_the_tool("1+1?"), "Done.")
+    model = scripted_model(calls_the_tool("One and one?"), "Done.")
     agent = create_agent(model, [create_math_tool(reasoner)], checkpointer=InMemorySaver())
     config = {"configurable": {"thread_id": "1"}}
     chunks = list(agent.stream({"messages": "Go."}, config, stream_mode=["messages", "custom"]))
     assert [chunk[0].type for mode, chunk in chunks if mode == "messages"] == ["ai", "tool", "ai"]
     assert [chunk["name"] for mode, chunk in chunks if mode == "custom"][-1] == "throw.selected"
     stored = agent.get_state(config).values["messages"][2]
-    assert stored.artifact["solution"] == reasoner.invoke("1+1?").text
+    assert stored.artifact["solution"] == reasoner.invoke("One and one?").text
 
 
 @BOTH_WAYS
@@ -109,15 +109,15 @@ def test_what_counts_as_math(text, is_math):
 
 
 async def test_llama_index_gives_the_reasoners_solution_every_way(reasoner):
-    llm, chat = llama_index.ThrowLLM(reasoner=reasoner), [ChatMessage("1+1?")]
+    llm, chat = llama_index.ThrowLLM(reasoner=reasoner), [ChatMessage("One and one?")]
     texts = [
-        llm.complete("1+1?").text,
+        llm.complete("One and one?").text,
         llm.chat(chat).message.content,
-        (await llm.acomplete("1+1?")).text,
-        *(response.delta for response in llm.stream_complete("1+1?")),
-        *[response.delta async for response in await llm.astream_complete("1+1?")],
+        (await llm.acomplete("One and one?")).text,
+        *(response.delta for response in llm.stream_complete("One and one?")),
+        *[response.delta async for response in await llm.astream_complete("One and one?")],
     ]
-    assert texts == [reasoner.invoke("1+1?").text] * 5
+    assert texts == [reasoner.invoke("One and one?").text] * 5
     assert (llm.metadata.context_window, llm.metadata.num_output) == (1024, 8)
     tool = llama_index.create_math_tool(reasoner)
     assert tool.call(problem="?").content == (await tool.acall(problem="?")).content

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from langchain_throw.answers import comparison, extract_answer, same_answer
+from langchain_throw.answers import extract_answer, helper_client, same_answer
 
 CASES = [
     json.loads(line)
@@ -143,7 +143,7 @@ def test_extract(text, answer):
 
 
 def test_threads_get_the_same_verdicts():
-    comparison._same_expression.cache_clear()
+    helper_client._cached_verdict.cache_clear()
     with ThreadPoolExecutor(8) as pool:
         verdicts = list(pool.map(lambda case: same_answer(*case[:2]), COMPARISONS[:30]))
     assert verdicts == [same for *_, same in COMPARISONS[:30]]
@@ -151,10 +151,10 @@ def test_threads_get_the_same_verdicts():
 
 @given(st.fractions(), st.fractions())
 def test_plain_numbers_need_no_helper(x, y):
-    calls = comparison._same_expression.cache_info()
+    calls = helper_client._cached_verdict.cache_info()
     latex = rf"{'-' * (y < 0)}\frac{{{abs(y.numerator)}}}{{{y.denominator}}}"
     assert same_answer(str(x), latex) is (x == y)
-    assert comparison._same_expression.cache_info() == calls
+    assert helper_client._cached_verdict.cache_info() == calls
 
 
 def test_an_endless_comparison_is_stopped_and_the_next_one_works():

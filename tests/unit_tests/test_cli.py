@@ -9,7 +9,7 @@ from langchain_throw.cli.output import plain
 
 def test_json_goes_to_standard_output_and_the_stages_to_standard_error(throw, tiny):
     code, out, err = throw(
-        *("solve", "1+1?", "--json", "--model", tiny, "--seed", 1, "--no-early-stop"),
+        *("solve", "One and one?", "--json", "--model", tiny, "--seed", 1, "--no-early-stop"),
         *("--paper-settings", "1.5b-math500", "--stage1-tokens", 2, "--max-tokens", 4),
     )
     result = json.loads(out)
@@ -20,7 +20,7 @@ def test_json_goes_to_standard_output_and_the_stages_to_standard_error(throw, ti
 
 
 def test_no_answer_is_a_failure(throw, tiny):
-    code, out, err = throw("solve", "1+1?", "--model", tiny, "--max-tokens", 3)
+    code, out, err = throw("solve", "One and one?", "--model", tiny, "--max-tokens", 3)
     assert code == 1
     assert "Answer" not in out
     assert "No branch reached an answer" in err
@@ -30,8 +30,8 @@ def test_no_answer_is_a_failure(throw, tiny):
     ("arguments", "message"),
     [
         (["solve", " "], "Error: The question is empty"),
-        (["solve", "1+1?", "--k-easy", 9], "Error: k_easy=9 cannot be kept"),
-        (["solve", "1+1?", "--max-tokens", 0], "Error: --max-tokens: Input should be greater"),
+        (["solve", "One and one?", "--k-easy", 9], "Error: k_easy=9 cannot be kept"),
+        (["solve", "One and one?", "--max-tokens", 0], "Error: --max-tokens: Input should be greater"),
         (["fit-prm", "missing.jsonl"], "Error: missing.jsonl cannot be read"),
     ],
 )

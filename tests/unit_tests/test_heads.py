@@ -23,7 +23,7 @@ def test_the_shipped_head_is_small_and_names_its_backbone():
 
 def test_a_head_refuses_another_backbone(tiny):
     with pytest.raises(ModelLoadError, match=r"SmolLM2-1\.7B.*prm='confidence'"):
-        ThrowReasoner(preset="smol", model=tiny).invoke("1+1?")
+        ThrowReasoner(preset="smol", model=tiny).invoke("One and one?")
 
 
 @pytest.mark.parametrize(

@@ -80,9 +80,9 @@ def test_the_baselines_keep_their_own_rule_under_a_preset_that_votes():
 
 def test_a_system_message_joins_the_instruction():
     question = ThrowReasoner(preset="smol").build_question(
-        [("system", "Be brief."), ("user", "1+1?")]
+        [("system", "Be brief."), ("user", "One and one?")]
     )
-    assert question.messages == (("system", f"Be brief.\n\n{SMOL.system_prompt}"), ("user", "1+1?"))
+    assert question.messages == (("system", f"Be brief.\n\n{SMOL.system_prompt}"), ("user", "One and one?"))
 
 
 @pytest.mark.skipif(not Int8Linear.is_available(), reason="int8 needs an x86 CPU")

@@ -174,12 +174,12 @@ def test_a_users_function_is_called_with_whole_solutions(reasoner):
         calls.append((question, steps))
         return [1 / len(step) for step in steps]
 
-    reply = reasoner.invoke("1+1?", prm=shorter_is_better, strategy="best_of_n")
-    assert [question for question, _ in calls] == ["1+1?"] * 3
+    reply = reasoner.invoke("One and one?", prm=shorter_is_better, strategy="best_of_n")
+    assert [question for question, _ in calls] == ["One and one?"] * 3
     assert [reply.text] == min((steps for _, steps in calls), key=lambda steps: len(steps[0]))
     assert reply.response_metadata["throw"]["prm"] == "shorter_is_better"
     with pytest.raises(InputError, match="one number for each step"):
-        reasoner.invoke("1+1?", prm=lambda question, steps: 0.5)
+        reasoner.invoke("One and one?", prm=lambda question, steps: 0.5)
 
 
 def test_a_head_on_its_own_backbone_scores_as_on_the_policys(tiny):
@@ -188,7 +188,7 @@ def test_a_head_on_its_own_backbone_scores_as_on_the_policys(tiny):
     )
     torch.manual_seed(0)
     head = Head(torch.randn(64 + STATISTICS) / 9, torch.ones(1), (2,), tiny, "")
-    job = engine.job(engine.options.build_question([("user", "1+1?")]))
+    job = engine.job(engine.options.build_question([("user", "One and one?")]))
     free, copied = (
         engine.scheduler.solve(replace(job, scorer=scorer))
         for scorer in (head, BackboneHead(head, engine.model, engine.prompts))
@@ -217,12 +217,12 @@ def test_a_reasoner_with_no_arguments_runs_its_default_models(
         "langchain_throw.runtime.checkpoints.snapshot_download", lambda name, **_: hub[name]
     )
     with ThrowReasoner() as reasoner:
-        metadata = reasoner.invoke("1+1?").response_metadata["throw"]
+        metadata = reasoner.invoke("One and one?").response_metadata["throw"]
     assert (metadata["model"], metadata["prm"]) == (preset.model, preset.prm)
     assert metadata["prm_tokens"] > 0
     hub.clear()
     with pytest.raises(ModelLoadError, match=r'cannot be downloaded.*preset="smol"'):
-        ThrowReasoner().invoke("1+1?")
+        ThrowReasoner().invoke("One and one?")
 
 
 POLICY = memory.Footprint("policy", 3.1e9, 36e3)

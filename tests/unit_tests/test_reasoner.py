@@ -34,7 +34,7 @@ def _weights_must_not_load(monkeypatch):
 
 
 def test_the_reply_reports_the_search_and_its_tokens(reasoner, tiny):
-    reply = reasoner.invoke("1+1?")
+    reply = reasoner.invoke("One and one?")
     metadata = reply.response_metadata["throw"]
     assert json.loads(json.dumps(metadata)) == metadata
     assert (metadata["model"], metadata["prm"], metadata["seed"]) == (tiny, "confidence", 1)
@@ -47,16 +47,16 @@ def test_the_reply_reports_the_search_and_its_tokens(reasoner, tiny):
 
 
 def test_every_entry_point_gives_the_seeded_solution(reasoner):
-    solution = reasoner.invoke("1+1?").text
-    assert asyncio.run(reasoner.ainvoke("1+1?")).text == solution
-    assert [reply.text for reply in reasoner.batch(["1+1?"] * 3)] == [solution] * 3
-    assert [chunk.text for chunk in reasoner.stream("1+1?")] == [solution]
-    assert reasoner.invoke("1+1?", seed=2).text != solution
+    solution = reasoner.invoke("One and one?").text
+    assert asyncio.run(reasoner.ainvoke("One and one?")).text == solution
+    assert [reply.text for reply in reasoner.batch(["One and one?"] * 3)] == [solution] * 3
+    assert [chunk.text for chunk in reasoner.stream("One and one?")] == [solution]
+    assert reasoner.invoke("One and one?", seed=2).text != solution
 
 
 def test_an_unseeded_call_reports_a_seed_that_repeats_it(reasoner):
-    reply = reasoner.invoke("1+1?", seed=None)
-    assert reasoner.invoke("1+1?", seed=reply.response_metadata["throw"]["seed"]).text == reply.text
+    reply = reasoner.invoke("One and one?", seed=None)
+    assert reasoner.invoke("One and one?", seed=reply.response_metadata["throw"]["seed"]).text == reply.text
 
 
 def test_reasoners_with_other_settings_do_not_share_cached_replies(tiny):
@@ -75,13 +75,13 @@ def test_the_cache_key_covers_every_setting_but_the_api_key(tiny):
 
 
 def test_a_stop_sequence_ends_the_solution_before_it_even_across_tokens(reasoner):
-    whole = reasoner.invoke("1+1?", n=1, max_tokens=80).text
+    whole = reasoner.invoke("One and one?", n=1, max_tokens=80).text
     stop = re.findall(r"[!-~]{2}", whole[5:])[0]
-    reply = reasoner.invoke("1+1?", n=1, max_tokens=80, stop=["never", stop])
+    reply = reasoner.invoke("One and one?", n=1, max_tokens=80, stop=["never", stop])
     assert reply.text == whole[: whole.index(stop)].strip()
     assert reply.response_metadata["finish_reason"] == "stop"
     almost = reasoner.bind(stop=stop + "never")
-    assert almost.invoke("1+1?", n=1, max_tokens=80).text == whole
+    assert almost.invoke("One and one?", n=1, max_tokens=80).text == whole
 
 
 def test_overrides_for_one_call_reload_nothing_and_close_frees_the_weights(tmp_path, monkeypatch):
@@ -120,15 +120,15 @@ def test_tokens_are_counted_as_the_policy_reads_them(reasoner):
 def test_retries_and_fallbacks_see_langchains_errors(reasoner, tmp_path):
     broken = ThrowReasoner(model=str(tmp_path))
     fallback = broken.with_fallbacks([reasoner], exceptions_to_handle=(ModelNotFoundError,))
-    assert fallback.invoke("1+1?").text == reasoner.invoke("1+1?").text
+    assert fallback.invoke("One and one?").text == reasoner.invoke("One and one?").text
     scores = iter([float("nan")])
     flaky = reasoner.bind(n=1, prm=lambda _, steps: [next(scores, 1.0) for _ in steps])
     retried = flaky.with_retry(retry_if_exception_type=(ModelError,), wait_exponential_jitter=False)
-    assert retried.invoke("1+1?").text == reasoner.invoke("1+1?", n=1).text
+    assert retried.invoke("One and one?").text == reasoner.invoke("One and one?", n=1).text
 
 
 def test_no_answer_is_reported_and_never_made_up(reasoner):
-    reply = reasoner.invoke("1+1?")
+    reply = reasoner.invoke("One and one?")
     metadata = reply.response_metadata["throw"]
     assert (metadata["answer"], metadata["stop_reason"]) == (None, "no_answer")
     reply.content = "Cut off in mid-number: The answer is 12"
@@ -159,9 +159,9 @@ def test_the_parser_reads_other_models_too():
         ),
         ("x" * 2000, {}, ContextOverflowError, r"too long: 2,\d+ tokens.*Shorten"),
         ("x" * 10**7, {}, ContextOverflowError, "too long: 10,000,"),
-        ("1+1?", {"sed": 1}, ValueError, "Did you mean 'seed'"),
-        ("1+1?", {"device": "gpu"}, InputError, "no device 'gpu'"),
-        ("1+1?", {"prm": "missing.safetensors"}, ModelLoadError, "not a PRM head"),
+        ("One and one?", {"sed": 1}, ValueError, "Did you mean 'seed'"),
+        ("One and one?", {"device": "gpu"}, InputError, "no device 'gpu'"),
+        ("One and one?", {"prm": "missing.safetensors"}, ModelLoadError, "not a PRM head"),
     ],
     ids=lambda value: ascii(value)[:20],
 )
@@ -177,7 +177,7 @@ def test_a_solution_ends_with_the_context(reasoner):
 
 
 def test_a_model_that_cannot_be_downloaded_names_the_remedy():
-    code = "from langchain_throw import *; ThrowReasoner(model='nobody/nothing').invoke('1+1?')"
+    code = "from langchain_throw import *; ThrowReasoner(model='nobody/nothing').invoke('One and one?')"
     offline = os.environ | {"HF_HUB_OFFLINE": "1"}
     run = subprocess.run([sys.executable, "-c", code], env=offline, capture_output=True, text=True)
     assert (

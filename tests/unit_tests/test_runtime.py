@@ -247,7 +247,7 @@ torch.set_num_threads(2)
 others = set(os.listdir("/proc/self/task"))
 torch.ones(10**6).sum()
 workers = set(os.listdir("/proc/self/task")) - others
-ThrowReasoner(model=sys.argv[1], device="cpu", max_tokens=2).invoke("1+1?")
+ThrowReasoner(model=sys.argv[1], device="cpu", max_tokens=2).invoke("One and one?")
 print(len(workers), len(workers & set(os.listdir("/proc/self/task"))), int(torch.ones(10**6).sum()))
 """
 

@@ -129,14 +129,14 @@ def test_searches_that_outgrow_the_budget_together_all_finish(reasoner, rounds, 
 
 def test_a_question_that_outgrows_the_budget_alone_is_an_error(reasoner):
     with pytest.raises(OutOfMemoryError, match="Raise kv_cache_gb"):
-        reasoner.invoke("1+1?", kv_cache_gb=1e-6)
+        reasoner.invoke("One and one?", kv_cache_gb=1e-6)
 
 
 async def test_cancelling_ainvoke_stops_the_search_within_a_round(reasoner, rounds):
     started, cancelled = threading.Event(), threading.Event()
     rounds.before = lambda: (started.set(), cancelled.wait(60))
     trees = live(KVTree)
-    call = asyncio.create_task(reasoner.ainvoke("1+1?"))
+    call = asyncio.create_task(reasoner.ainvoke("One and one?"))
     await asyncio.to_thread(started.wait, 60)
     call.cancel()
     await asyncio.wait([call])
@@ -158,7 +158,7 @@ def test_ctrl_c_stops_the_work(reasoner, rounds, gather, count):
         reasoner.invoke("?") if count == 1 else reasoner.batch(QUESTIONS[:count])
     wait_until_idle()
     assert len(rounds.trees) == 2
-    assert reasoner.invoke("1+1?").usage_metadata["output_tokens"] == 3 * 8
+    assert reasoner.invoke("One and one?").usage_metadata["output_tokens"] == 3 * 8
 
 
 async def test_500_questions_with_random_cancellations_leave_nothing_behind(reasoner):
@@ -203,9 +203,9 @@ def test_a_scorer_that_exits_leaves_the_scheduler_working(reasoner):
 
 
 def test_a_timeout_gives_the_text_so_far(reasoner, rounds):
-    whole = reasoner.invoke("1+1?", n=1, max_tokens=30).text
+    whole = reasoner.invoke("One and one?", n=1, max_tokens=30).text
     rounds.before = lambda: time.sleep(1.1) if len(rounds.trees) == 30 + 20 else None
-    reply = reasoner.invoke("1+1?", n=1, max_tokens=30, timeout=1)
+    reply = reasoner.invoke("One and one?", n=1, max_tokens=30, timeout=1)
     metadata = reply.response_metadata["throw"]
     assert (metadata["stop_reason"], metadata["finish_reason"]) == ("timeout", "length")
     assert metadata["policy_tokens"] <= 20

@@ -27,9 +27,9 @@ texts = st.lists(st.sampled_from([*PIECES, "Therefore, ", "**"]) | st.text(max_s
 
 @pytest.fixture
 def then_works(reasoner):
-    expected = reasoner.invoke("1+1?").text
+    expected = reasoner.invoke("One and one?").text
     yield
-    assert reasoner.invoke("1+1?").text == expected
+    assert reasoner.invoke("One and one?").text == expected
 
 
 def test_100_callers_each_get_their_own_answer(reasoner, then_works):
@@ -74,7 +74,7 @@ def test_a_damaged_head_is_named(reasoner, then_works, tmp_path, damage):
     with pytest.raises(ModelLoadError, match="damaged"):
         head.Head.load(str(file)).check_shape(layers=24, hidden_size=2048)
     with pytest.raises(ModelLoadError):
-        reasoner.invoke("1+1?", prm=file)
+        reasoner.invoke("One and one?", prm=file)
 
 
 def command(*arguments, before="", **environment):
@@ -134,7 +134,7 @@ def test_an_interrupted_download_is_named_and_the_next_run_completes_it(tiny, tm
             "HF_HUB_CACHE": str(tmp_path / "cache"),
             "HF_HUB_OFFLINE": "0",
         }
-        solve = "solve", "1+1?", "--model", "a/b"
+        solve = "solve", "One and one?", "--model", "a/b"
         stopped = command(*solve, before="import time; time.sleep = lambda _: None", **environment)
         hub.is_cut = False
         resumed = command(*solve, **environment)

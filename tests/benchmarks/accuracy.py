@@ -1,0 +1,130 @@
+"""The default preset's accuracy: record its solutions once, and judge them by replay.
+
+    python -m tests.benchmarks.accuracy record gsm8k.jsonl --limit 200
+    python -m tests.benchmarks.accuracy report gsm8k.jsonl
+
+A problem file has rows with `id`, `problem` and `answer`. A recording holds ids and our solutions,
+and none of the problems' text. `record` resumes where it was stopped.
+"""
+
+import argparse
+import gzip
+import json
+from itertools import starmap
+from pathlib import Path
+from statistics import fmean
+
+from filelock import FileLock
+
+from langchain_throw.evaluation.intervals import accuracy_interval, difference_interval
+from langchain_throw.evaluation.problems import Problem
+from langchain_throw.evaluation.recordings import Pool, Sample
+from langchain_throw.evaluation.records import is_right
+from langchain_throw.evaluation.replay import replay_pool
+from langchain_throw.expressions import engine_for
+from langchain_throw.options import Options
+from langchain_throw.scheduling.driver import run_searches
+from langchain_throw.scheduling.jobs import Result
+from langchain_throw.sharing import Holder
+
+RECORDINGS = Path(__file__).with_name("recordings")
+# With one seed, the lone sample differs from the default's first branch only by the calculator.
+VARIANTS = {"default": Options(seed=0), "no-calculator": Options(seed=0, n=1, calculator=False)}
+
+
+def recording_path(name, variant):
+    return RECORDINGS / f"{name}-{variant}.jsonl.gz"
+
+
+def read_recording(path):
+    if not path.exists():
+        return {}
+    with gzip.open(path, "rt") as file:
+        return {row["id"]: row["samples"] for row in map(json.loads, file)}
+
+
+def as_sample(branch):
+    return {
+        "steps": [step.text for step in branch.steps],
+        "scores": [round(step.score, 6) for step in branch.steps],
+        "step_tokens": [step.tokens for step in branch.steps],
+        "finish_reason": branch.finish_reason,
+    }
+
+
+def record(tasks):
+    """Each task is a recording's path, a problem's row and the options."""
+    holder, running = Holder(), {}
+
+    def start(path, row, options):
+        question = options.build_question([("user", row["problem"])])
+        job = engine_for(question, options, holder).job(question)
+        running[job] = path, row["id"]
+        return job
+
+    undone = (task for task in tasks if task[1]["id"] not in read_recording(task[0]))
+    for job, result in run_searches(starmap(start, undone)):
+        if isinstance(result, Result):
+            path, key = running.pop(job)
+            samples = [as_sample(b) for b in result.branches if b.status == "finished"]
+            with FileLock(path.with_suffix(".lock")):
+                recorded = read_recording(path) | {key: samples}
+                lines = (json.dumps({"id": k, "samples": v}) + "\n" for k, v in recorded.items())
+                partial = path.with_suffix(".partial")
+                partial.write_bytes(gzip.compress("".join(lines).encode(), mtime=0))
+                partial.replace(path)
+
+
+def replayed(path, rows, options):
+    """By id: the problem, and the result of the search over its recorded solutions."""
+    recorded, results = read_recording(path), {}
+    for row in (row for row in rows if row["id"] in recorded):
+        problem = Problem(row["problem"], row["answer"])
+        pool = Pool(0, problem, [Sample(**each) for each in recorded[row["id"]]])
+        results[row["id"]] = problem, replay_pool(pool, options.build_strategy())
+    return results
+
+
+def report(name, rows):
+    ours, plain = (replayed(recording_path(name, v), rows, o) for v, o in VARIANTS.items())
+    first = {key: is_right(r.branches[0].answer, problem) for key, (problem, r) in ours.items()}
+    show("Accuracy", [is_right(r.answer, problem) for problem, r in ours.values()])
+    show("Its first sample", [*first.values()])
+    results = [result for _, result in ours.values()]
+    branches = [b for result in results for b in result.branches if b.status == "finished"]
+    finished = [b for b in branches if b.finish_reason == "stop"]
+    print(f"Tokens a problem: {fmean(r.usage.policy_tokens for r in results):.0f}")
+    print(f"Branches a problem: {len(branches) / len(results):.2f}")
+    print(f"Cut off: {len(branches) - len(finished)} of {len(branches)} solutions")
+    show("Finished with no answer", [b.answer is None for b in finished])
+    print(f"Of those, declined: {sum(not b.answer and bool(b.vote) for b in finished)}")
+    if paired := [key for key in plain if key in first]:
+        without = [is_right(plain[key][1].answer, plain[key][0]) for key in paired]
+        show("One sample, with the calculator", [first[key] for key in paired])
+        show("One sample, without it", without)
+        gains = [first[key] - grade for key, grade in zip(paired, without, strict=True)]
+        show("The calculator's gain", gains, difference_interval)
+
+
+def show(label, grades, interval=accuracy_interval):
+    low, high = interval(grades)
+    print(f"{label}: {fmean(grades):.1%} ({low:.1%} to {high:.1%}) of {len(grades)}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("command", choices=["record", "report"])
+    parser.add_argument("problems", type=Path)
+    parser.add_argument("--name", help="Names the recording. By default, the file's stem.")
+    parser.add_argument("--limit", type=int)
+    parser.add_argument("--variant", choices=VARIANTS, default="default")
+    flags = parser.parse_args()
+    lines = flags.problems.read_text("utf-8").splitlines()[: flags.limit]
+    name, rows = flags.name or flags.problems.stem, [*map(json.loads, lines)]
+    if flags.command == "record":
+        record((recording_path(name, flags.variant), row, VARIANTS[flags.variant]) for row in rows)
+    report(name, rows)
+
+
+if __name__ == "__main__":
+    main()
