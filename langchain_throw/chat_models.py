@@ -7,7 +7,7 @@ import threading
 from collections.abc import AsyncIterator, Iterator, Sequence
 from concurrent.futures import as_completed
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
 
 from langchain_core.callbacks import (
     AsyncCallbackManagerForLLMRun,
@@ -30,7 +30,7 @@ from pydantic import ConfigDict, Field, SecretStr
 from langchain_throw.callbacks import EventSender
 from langchain_throw.display.picture import SearchPicture, draw
 from langchain_throw.expressions import ExpressionEngine, engine_for
-from langchain_throw.messages import as_chunk, as_turn, langchain_errors, reply_chunk
+from langchain_throw.messages import as_chunk, as_turns, langchain_errors, reply_chunk
 from langchain_throw.options import Options
 from langchain_throw.search.events import Event
 from langchain_throw.sharing import Holder
@@ -182,6 +182,12 @@ class ThrowReasoner(Options, BaseChatModel):
             kwargs["api_key"] = SecretStr(api_key)
         return super().bind(**kwargs)
 
+    def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(
+            "ThrowReasoner cannot call tools, so it cannot be the model of an agent that has any. "
+            "Give the agent another model, and this one as a tool: create_math_tool(reasoner)."
+        )
+
     def get_token_ids(self, text: str) -> list[int]:
         if self.custom_get_token_ids:
             return self.custom_get_token_ids(text)
@@ -194,7 +200,7 @@ class ThrowReasoner(Options, BaseChatModel):
     ) -> int:
         """The length of the prompt, with the chat template and the instruction."""
         with langchain_errors():
-            question = self.unchecked_question([as_turn(message) for message in messages])
+            question = self.unchecked_question(as_turns(messages))
             return len(self._engine().prompts.encode_unchecked(question)) if messages else 0
 
     def _solve(
@@ -217,7 +223,7 @@ class ThrowReasoner(Options, BaseChatModel):
     def _prepare(
         self, messages: list[BaseMessage], options: Options
     ) -> tuple[Engine | ExpressionEngine, Job]:
-        question = options.build_question([as_turn(message) for message in messages])
+        question = options.build_question(as_turns(messages))
         engine = engine_for(question, options, self.loaded_models)
         return engine, engine.job(question)
 
@@ -258,7 +264,9 @@ class ThrowReasoner(Options, BaseChatModel):
         return {"text_inputs": True, "tool_calling": False, "structured_output": False}
 
 
-def _as_generation(engine: Engine | ExpressionEngine, result: Result, run: BaseRunManager) -> ChatGenerationChunk:
+def _as_generation(
+    engine: Engine | ExpressionEngine, result: Result, run: BaseRunManager
+) -> ChatGenerationChunk:
     # The chunk and the reply share an id, or LangGraph would stream the text twice.
     message = reply_chunk(engine.describe(result), f"{LC_ID_PREFIX}-{run.run_id}")
     return ChatGenerationChunk(message=message)

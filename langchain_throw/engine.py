@@ -110,6 +110,8 @@ class Engine:
     def job(self, question: Question, *, reports_progress: bool = False) -> Job:
         """Load what is not loaded yet, and then start the clock."""
         self.prompts.encode(question)  # Refuses a long question before the weights load.
+        if self.backend != "transformers" and question.temperature > vllm.MAX_TEMPERATURE:
+            raise InputError(f"vLLM takes a temperature of at most {vllm.MAX_TEMPERATURE}.")
         build_scorer = self.scorer_builder()
         self._check_gpu_memory()
         policy = self.policy  # Before the PRM: vLLM plans its memory as it starts.
@@ -224,6 +226,7 @@ class Engine:
 
     def _load(self, weights: _Weights, load: Callable[[], _T]) -> _T:
         if not is_loaded(weights):
+            memory.check_container(self._checkpoint(weights.name))
             logger.info("Loading %s on %s in %s", weights.name, weights.device, weights.dtype)
         return self._holder.get(weights, load)
 

@@ -26,8 +26,10 @@ class OutOfMemoryError(ThrowError):
 class ServerError(ThrowError):
     """A server cannot be reached, or answers with an error."""
 
-    def __init__(self, message: str, status: int | None = None) -> None:
+    def __init__(self, message: str, status: int | None = None, retry_after: float = 0) -> None:
         super().__init__(message)
+        self.retry_after = retry_after
+        """The seconds that the server asked us to wait."""
         self.status = status
         """The HTTP status, or None if no whole answer came."""
         self.is_retryable = status is None or status == 429 or status >= 500
@@ -35,6 +37,13 @@ class ServerError(ThrowError):
 
 def first_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).strip()}".splitlines()[0].removesuffix(": ")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Most of torch's allocators raise a plain RuntimeError, in words that depend on the system."""
+    words = "allocate memory", "out of memory", "not enough memory", "bad_alloc", "bad allocation"
+    text = str(error).lower()
+    return isinstance(error, MemoryError) or any(w in text for w in (*words, "paging file is too"))
 
 
 def missing_extra(feature: str, extra: str) -> str:

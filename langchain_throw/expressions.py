@@ -55,7 +55,9 @@ class ExpressionEngine:
 
     def describe(self, result: Result) -> dict[str, Any]:
         unused = dict.fromkeys(("prm", "device", "dtype"))
-        return result.summary() | dict.fromkeys(("strategy", "model", "backend"), CALCULATOR) | unused
+        return (
+            result.summary() | dict.fromkeys(("strategy", "model", "backend"), CALCULATOR) | unused
+        )
 
 
 @dataclass(frozen=True)

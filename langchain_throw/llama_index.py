@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Generator, Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from pydantic import Field
 
 from langchain_throw.chat_models import ThrowReasoner
@@ -19,7 +19,7 @@ try:
         chat_to_completion_decorator,
         stream_chat_to_completion_decorator,
     )
-    from llama_index.core.llms import LLM, ChatMessage, ChatResponse, LLMMetadata, TextBlock
+    from llama_index.core.llms import LLM, ChatMessage, ChatResponse, LLMMetadata
     from llama_index.core.llms.callbacks import llm_chat_callback
     from llama_index.core.tools import FunctionTool
 except ModuleNotFoundError as error:
@@ -91,13 +91,14 @@ def create_math_tool(
     )
 
 
-def _as_turns(messages: Sequence[ChatMessage]) -> list[tuple[str, str]]:
+def _as_turns(messages: Sequence[ChatMessage]) -> list[Any]:
     for block in (block for message in messages for block in message.blocks):
-        if not isinstance(block, TextBlock):
+        if block.block_type not in ("text", "thinking", "tool_call"):
             raise InputError(
                 f"A message holds a block of type {block.block_type!r}. Pass text only."
             )
-    return [(message.role.value, message.content or "") for message in messages]
+    turns = [(message.role.value, message.content or "") for message in messages]
+    return [ToolMessage(t, tool_call_id="") if role == "tool" else (role, t) for role, t in turns]
 
 
 def _as_response(reply: AIMessage) -> ChatResponse:

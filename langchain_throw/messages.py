@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from langchain_core import exceptions
-from langchain_core.messages import AIMessageChunk, BaseMessage, convert_to_openai_messages
+from langchain_core.messages import (
+    AIMessageChunk,
+    BaseMessage,
+    ToolMessage,
+    convert_to_openai_messages,
+)
 
 from langchain_throw.errors import (
     InputError,
@@ -19,12 +24,32 @@ from langchain_throw.errors import (
 )
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+_READABLE_BLOCKS = (
+    *("text", "reasoning", "tool_call", "tool_call_chunk", "invalid_tool_call"),
+    *("server_tool_call", "server_tool_result"),
+)
 
 
-def as_turn(message: BaseMessage) -> tuple[str, str]:
+def as_turns(messages: Sequence[BaseMessage]) -> list[tuple[str, str]]:
+    """A tool's result is data for the problem, so it is passed as the user's. Its call is not."""
+    has_tools = any(isinstance(message, ToolMessage) for message in messages)
+    turns: list[tuple[str, str]] = []
+    for role, text in map(_as_turn, messages):
+        if role == "assistant" and not text:
+            continue
+        # Many chat templates insist that the roles alternate.
+        if has_tools and turns and turns[-1][0] == role:
+            text = f"{turns.pop()[1]}\n\n{text}"
+        turns.append((role, text))
+    return turns
+
+
+def _as_turn(message: BaseMessage) -> tuple[str, str]:
     for block in message.content_blocks:
-        if block["type"] not in ("text", "reasoning"):
+        if block["type"] not in _READABLE_BLOCKS:
             raise InputError(f"A message holds a block of type {block['type']!r}. Pass text only.")
+    if isinstance(message, ToolMessage):
+        return "user", f"Result of {message.name or 'a tool'}: {message.text}"
     role = convert_to_openai_messages(message)["role"]
     if role not in _ROLES:
         raise InputError(f"A message has the role {role!r}. Use system, user or assistant.")

@@ -9,8 +9,10 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
+from langchain_throw.calculator import Calculator
 from langchain_throw.errors import InputError, missing_extra
 from langchain_throw.tools import HIDDEN, Reasoner
+from langchain_throw.trust import needs_no_caveat
 
 try:
     from langchain.agents.middleware import AgentMiddleware, ModelRequest
@@ -30,18 +32,56 @@ _FORMULA = re.compile(
     r"\d ?[+*^\u00d7\u00f7] ?[\d(]|\d [-/] [\d(]|\d[a-z] ?[-+=^]|\d% of|\\(frac|sqrt)"
 )
 _NUMBER = re.compile(r"(?<![\w.,/:-])\d[\d,.]*(?![\w/:-])")
+_MONTH = (
+    r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:[a-z]{0,4}(?:ber|ry|ch|il|st|[ey]))?"
+)
+# Numbers that say which, and not how much.
+_DATE_OR_NAME = re.compile(
+    rf"""\b{_MONTH}\.?\ \d+(?:\ (?:and|to)\ \d+)?(?:,\ \d{{4}})?
+      | (?:\d+\ (?:and|to)\ )?\d+\ {_MONTH}\b
+      | \b(?:in|between|from|since|until|and|to|for|of|vs\.?)\ (?:19|20)\d\d\b(?!\ [a-z]+s\b)
+      | (?:\d+\ (?:and|to)\ )?\d+\ ?[ap]\.?m\b | \#\d+
+      | \b(?:order|invoice|ticket|flight|room|account|version|page|chapter|week|id)s?
+        \ \d+(?:\ (?:and|to)\ \d+)?\b(?!\ [a-z]+s\b)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_PHONE_OR_RANGE = re.compile(r"[\d() ]+(?:-\d+)+|\d+/\d+")
+_POINTER = re.compile(
+    r"""\b(?:is|of|to|by|from|about|with|was)\ (?:that|it|those|these|them|this)\b
+        (?!\ (?!times|plus|minus|divided|squared)[a-z]{4}) (?!.*:)
+      | \b(?:did|have)\ (?:I|we)\b | \b(?:of|in|on|from)\ (?:my|our)\b | ^(?:and|now|then)\b""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_ELSEWHERE = re.compile(
+    r"""\b(?:the\ (?:previous|earlier|last|above)\ (?:answer|result|question|problem|message)
+      | you\ (?:said|gave|found|got|mentioned|calculated)
+      | attached | from\ (?:before|above|earlier)
+      | (?:my|our)\ (?:calendar|inbox|records|database|spreadsheet|statement|transactions)
+      | (?:today's|current|latest)\ (?:exchange\ )?(?:rates?|prices?))\b""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 def looks_like_math(text: str) -> bool:
-    """A request with a formula in it, or a request for a quantity with two numbers to work from."""
+    """An expression, or a request that holds a formula or gives two numbers to work from."""
+    if Calculator().answer(text):
+        return not _PHONE_OR_RANGE.fullmatch(text.strip())
     if "```" in text or not _REQUEST.search(text):
         return False
-    is_word_problem = _QUANTITY_REQUEST.search(text) and len(_NUMBER.findall(text)) >= 2
-    return bool(_FORMULA.search(text) or is_word_problem)
+    amounts = _NUMBER.findall(_DATE_OR_NAME.sub("", text))
+    return bool(_FORMULA.search(text) or (_QUANTITY_REQUEST.search(text) and len(amounts) >= 2))
+
+
+def stands_alone(text: str) -> bool:
+    """Whether the text gives its own data, and points to no earlier turn and to no records."""
+    first_sentence = re.split(r"(?<=[.?!])\s", text.strip(), maxsplit=1)[0]
+    # A question that opens the message has nothing before it in the message to point to.
+    points_back = _REQUEST.search(first_sentence) and _POINTER.search(first_sentence)
+    return not (points_back or _ELSEWHERE.search(text))
 
 
 class MathRouterMiddleware(AgentMiddleware[Any, Any, Any]):
-    """A turn that the reasoner refuses or leaves unanswered goes to the agent's model after all."""
+    """Takes a turn only if the question stands alone and its answer needs no caveat."""
 
     def __init__(
         self, reasoner: Reasoner, is_math: Callable[[str], bool] = looks_like_math
@@ -54,7 +94,7 @@ class MathRouterMiddleware(AgentMiddleware[Any, Any, Any]):
     ) -> Any:
         if conversation := self._math_turn(request):
             with suppress(InputError):
-                if _has_answer(reply := self._reasoner.invoke(conversation, HIDDEN)):
+                if _is_trusted(reply := self._reasoner.invoke(conversation, HIDDEN)):
                     return reply
         return handler(request)
 
@@ -63,21 +103,20 @@ class MathRouterMiddleware(AgentMiddleware[Any, Any, Any]):
     ) -> Any:
         if conversation := self._math_turn(request):
             with suppress(InputError):
-                if _has_answer(reply := await self._reasoner.ainvoke(conversation, HIDDEN)):
+                if _is_trusted(reply := await self._reasoner.ainvoke(conversation, HIDDEN)):
                     return reply
         return await handler(request)
 
     def _math_turn(self, request: ModelRequest[Any]) -> list[BaseMessage]:
-        """The conversation without tool traffic, if it ends in a math question."""
+        """The last message, if it is a math question that needs no other."""
         if request.response_format is not None or not request.messages:
             return []
-        *history, last = request.messages
-        if not (isinstance(last, HumanMessage) and self._is_math(str(last.text))):
-            return []
-        spoken = [m for m in history if isinstance(m, HumanMessage | AIMessage) and m.text]
-        return [*(type(message)(str(message.text)) for message in spoken), last]
+        last = request.messages[-1]
+        text = str(last.text) if isinstance(last, HumanMessage) else ""
+        return [last] if text and self._is_math(text) and stands_alone(text) else []
 
 
-def _has_answer(reply: AIMessage) -> bool:
+def _is_trusted(reply: AIMessage) -> bool:
+    """A fallback model's reply has had no search to check it."""
     result = reply.response_metadata.get("throw")
-    return result is None or result["answer"] is not None
+    return result is not None and needs_no_caveat(result)

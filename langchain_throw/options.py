@@ -33,6 +33,7 @@ from langchain_throw.presets import (
     load_preset,
     preset_for,
 )
+from langchain_throw.scheduling.budget import RESERVED_SHARE
 from langchain_throw.search.baselines import BeamSearch, SampleAndSelect
 from langchain_throw.search.protocols import Question
 from langchain_throw.search.selection import HighestScore, Selection, Vote
@@ -80,7 +81,7 @@ class Options(BaseModel):
     device: str | None = None
     """'cpu', 'cuda', 'cuda:1' or 'mps'. By default, the fastest at hand."""
     dtype: DtypeName | None = None
-    """By default, int8 for smol3 and smol on an x86 CPU; else bfloat16 where it is fast; else float32."""
+    """By default, int8 for smol3 and smol on an x86 CPU, and else the fastest that is at hand."""
     prm_device: str | None = None
     """By default, the policy's."""
     prm_dtype: DtypeName | None = None
@@ -269,7 +270,11 @@ class Options(BaseModel):
         widening = preset.widening and self._may_widen() and prm in (None, preset.prm)
         preset = replace(preset, search=search, prm=prm or preset.prm, widening=widening)
         if self._thinks():
-            preset = replace(preset, max_tokens=max(preset.max_tokens, _THINKING_TOKENS))
+            # Thinking is closed by a solution's limit, so that limit must lie within the budget.
+            limit = max(preset.max_tokens, _THINKING_TOKENS)
+            if self.token_budget:
+                limit = min(limit, max(1, int(RESERVED_SHARE * self.token_budget)))
+            preset = replace(preset, max_tokens=limit)
         return replace(preset, **self._overrides(Preset))
 
     def _may_widen(self) -> bool:

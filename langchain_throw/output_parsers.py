@@ -5,8 +5,16 @@ from __future__ import annotations
 from langchain_core.exceptions import OutputParserException
 from langchain_core.output_parsers import BaseOutputParser
 from langchain_core.outputs import ChatGeneration, Generation
+from pydantic import ConfigDict
 
 from langchain_throw.answers import extract_answer
+
+# Where providers say why a reply ended, and their words for one that did not end by itself.
+_ENDING_KEYS = (
+    *("finish_reason", "normalized_finish_reason", "finishReason"),
+    *("stop_reason", "stopReason", "done_reason", "status"),
+)
+_CUT_OFF = ("length", "max_tokens", "incomplete", "content_filter", "context_window_exceeded")
 
 
 class MathAnswerParser(BaseOutputParser[str]):
@@ -14,6 +22,8 @@ class MathAnswerParser(BaseOutputParser[str]):
 
     Raises `OutputParserException` if there is none.
     """
+
+    model_config = ConfigDict(extra="forbid")
 
     @property
     def _type(self) -> str:
@@ -25,6 +35,12 @@ class MathAnswerParser(BaseOutputParser[str]):
         # The search knows what the text cannot show: whether the solution was cut off.
         if "throw" in metadata:
             return _require(metadata["throw"]["answer"], reply.text)
+        details = (reply.generation_info or {}) | metadata
+        if any(str(details.get(key)).lower().endswith(_CUT_OFF) for key in _ENDING_KEYS):
+            raise OutputParserException(
+                "The reply was cut off, so its answer may be too. Raise the model's token limit.",
+                llm_output=reply.text,
+            )
         return self.parse(reply.text)
 
     def parse(self, text: str) -> str:
@@ -34,7 +50,8 @@ class MathAnswerParser(BaseOutputParser[str]):
 def _require(answer: str | None, solution: str) -> str:
     if answer is None:
         raise OutputParserException(
-            "The model reached no final answer. Check that the question is a math problem, "
+            "The model reached no final answer. Check that the question is a math problem with "
+            "all of its data, "
             "and raise max_tokens, timeout or token_budget if the solution was cut off.",
             llm_output=solution,
         )

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 
 from langchain_throw.errors import InputError, first_line
+from langchain_throw.files import FileKind
 from langchain_throw.search.settings import ThrowSettings, paper_settings
 
 SelectionName = Literal["highest", "vote", "majority"]
@@ -20,7 +21,14 @@ ScoreSteps = Callable[[str, list[str]], Sequence[float]]
 """A user's own PRM: from a question and a solution's steps, a score in [0, 1] for each step."""
 
 BOXED_PROMPT = r"Please reason step by step, and put your final answer within \boxed{}."
-_WORKED_EXAMPLE_PROMPT = r"""Solve the problem briefly, with no headings. Say in one sentence how to get what is asked, then write one line for each calculation. Use the standard formula where there is one, such as amortization for a loan. Round only at the end. Finish with the whole answer in one \boxed{}. If a value is not given, or there is no problem, assume nothing and finish with \boxed{N/A}.
+# The examples steer the model to lines that the calculator can read, and to declining.
+_WORKED_EXAMPLE_PROMPT = (
+    "Solve the problem briefly, with no headings. Say in one sentence how to get what is "
+    "asked, then write one line for each calculation. Use the standard formula where there is"
+    " one, such as amortization for a loan. Round only at the end. Finish with the whole "
+    r"answer in one \boxed{}. If a value is not given, or there is no problem, assume nothing "
+    r"and finish with \boxed{N/A}."
+    r"""
 
 Example: A bill of $74.75 includes a 15% fee. Two people share the fee. What does each pay of it?
 The bill is 115% of the base, so I find the base, subtract it, and halve the fee.
@@ -36,8 +44,10 @@ The reading speed is not given.
 Example: Is 51 a prime?
 51 / 3 = 17, so 3 is a factor.
 \boxed{No}"""
+)
 FORMAT = "langchain-throw-preset"
 FORMAT_VERSION = 2
+PRESET_FILE = FileKind("a preset", FORMAT.encode())
 # The paper's pair takes 17 GB in 16 bits. A card sold as 24 GB holds it, and one of 20 GB barely.
 _PAPER_GPU_BYTES = 22e9
 
@@ -65,7 +75,8 @@ class Preset:
 
     def save(self, path: Path, tuning: dict[str, Any]) -> None:
         header = {"format": FORMAT, "format_version": FORMAT_VERSION}
-        path.write_text(json.dumps(header | {"preset": asdict(self), "tuning": tuning}, indent=2))
+        stored = header | {"preset": asdict(self), "tuning": tuning}
+        PRESET_FILE.write(path, json.dumps(stored, indent=2).encode())
 
 
 SMOL = Preset(
@@ -111,7 +122,10 @@ QWEN_SMALL = replace(
     prm="Skywork/Skywork-o1-Open-PRM-Qwen-2.5-1.5B",
     selection="majority",
     calculator=True,
-    search=replace(PAPER.search, hard_threshold=0.5, k_easy=4, k_hard=6, branch_factor=1),
+    # This PRM gives an ordinary step about 0.6.
+    search=replace(
+        PAPER.search, score_threshold=0.5, hard_threshold=0.5, k_easy=4, k_hard=6, branch_factor=1
+    ),
 )
 _UNKNOWN_MODEL = replace(
     SMOL,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import sys
 import threading
 from collections.abc import Callable, Hashable
@@ -15,6 +16,7 @@ _T = TypeVar("_T")
 
 _resources: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 _locks: dict[Hashable, threading.Lock] = {}
+_inherited: list[Any] = []
 
 
 class Holder:
@@ -52,3 +54,16 @@ class Holder:
 
 def is_loaded(key: Hashable) -> bool:
     return key in _resources
+
+
+def _after_fork() -> None:
+    """A child has none of its parent's threads, so it keeps only what needs none: the weights."""
+    _locks.clear()
+    for key, resource in list(_resources.items()):
+        if not getattr(resource, "survives_fork", False):
+            # Collecting it would close connections that the parent is still using.
+            _inherited.append(_resources.pop(key))
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)

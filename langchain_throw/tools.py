@@ -11,7 +11,7 @@ from langchain_core.tools import StructuredTool, ToolException
 from pydantic import BaseModel, Field
 
 from langchain_throw.errors import NO_ANSWER_EXISTS, InputError
-from langchain_throw.expressions import CALCULATOR
+from langchain_throw.trust import judge
 
 Reasoner = Runnable[LanguageModelInput, AIMessage]
 """A `ThrowReasoner`, perhaps wrapped by `bind`, `with_retry` or the like."""
@@ -25,7 +25,6 @@ HIDDEN = RunnableConfig(tags=["nostream"])
 """Keeps the reasoner's own text out of LangGraph's stream of messages."""
 
 _SOLUTION_CHARACTERS = 1200
-_RIVALS_SHOWN = 3
 
 
 class MathProblem(BaseModel):
@@ -76,32 +75,10 @@ def report(reply: AIMessage) -> tuple[str, dict[str, Any]]:
     if result["answer"] is None:
         cause = f"ran out of {limit}" if limit else "did not reach one"
         return f"No answer: the solver {cause}. Say so, or solve the problem another way.", artifact
-    lines = [f"Answer: {result['answer']}", f"Trust: {_trust(result)}"]
+    lines = [f"Answer: {result['answer']}", f"Trust: {'. '.join(judge(result))}"]
     if limit:
         lines.append(f"The search ran out of {limit}, so this is only the best answer so far.")
     return "\n".join([*lines, f"Solution:\n{_shortened(solution)}"]), artifact
-
-
-def _trust(result: dict[str, Any]) -> str:
-    if result.get("backend") == CALCULATOR:
-        return "high. A calculator gave this value, with no model."
-    votes: dict[str, int] = result["votes"] | {"no answer": result.get("declined", 0)}
-    votes = {answer: count for answer, count in votes.items() if count}
-    total, commonest = sum(votes.values()), max(votes.values())
-    # The highest score need not have the most votes, so the winner's own are what count.
-    agreeing = result["agreeing"]
-    rating = f"Confidence {result['confidence']:.2f} of 1."
-    if total == 1:
-        return f"unconfirmed. Only one branch reached an answer. {rating}"
-    if len(votes) == 1:
-        level = "high" if total > 2 and result["confidence"] >= 0.5 else "medium"
-        return f"{level}. All {total} branches that reached an answer agree. {rating}"
-    shown = [f"{answer:.60} ({count})" for answer, count in list(votes.items())[:_RIVALS_SHOWN]]
-    level = "medium" if agreeing == commonest and 2 * agreeing > total else "low"
-    return (
-        f"{level}. The branches disagree: {agreeing} of {total} gave this answer. Commonest "
-        f"answers, with their votes: {', '.join(shown)}. {rating} Check it before relying on it."
-    )
 
 
 def _shortened(solution: str) -> str:

@@ -42,6 +42,8 @@ def save_tiny_checkpoint(folder, architecture="llama", seed=0, shard_size="1GB",
         "max_position_embeddings": 1024,
         "initializer_range": 0.1,
         "eos_token_id": tokenizer.eos_token_id,
+        "bos_token_id": None,
+        "pad_token_id": None,
     }
     torch.manual_seed(seed)
     model = AutoModelForCausalLM.from_config(
@@ -50,6 +52,8 @@ def save_tiny_checkpoint(folder, architecture="llama", seed=0, shard_size="1GB",
     for name, parameter in model.named_parameters():
         if name.endswith("bias"):
             torch.nn.init.normal_(parameter, std=0.1)
+        elif "norm" in name and architecture in ("gemma3_text", "olmo2"):
+            parameter.data += 0.1 * torch.randn_like(parameter)
     # With a logit of 0 among far larger ones, the end token is never drawn.
     model.lm_head.weight.data.mul_(4)[tokenizer.eos_token_id] = 0
     model.bfloat16().save_pretrained(folder, max_shard_size=shard_size)

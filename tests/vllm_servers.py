@@ -22,7 +22,9 @@ def serving(model, *flags, kv_gib=1):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", model]
+    # What `vllm serve` runs. That command looks up a package name that the CPU build lacks.
+    launch = "from vllm.entrypoints.launchers.api_server.entry import main; main()"
+    command = [sys.executable, "-c", launch, "--model", model]
     command += ["--host", "127.0.0.1", "--port", str(port), "--api-key", KEY, "--enforce-eager"]
     command += ["--dtype", "float32", "--max-model-len", "2048", "--gpu-memory-utilization", "0.1"]
     environment = os.environ | {

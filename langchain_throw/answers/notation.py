@@ -18,9 +18,7 @@ SCALES = {
     "trillion": 10**12,
 }
 
-_SYMBOLS = str.maketrans(
-    {"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "~": " "}
-)
+_SYMBOLS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "~": " "})
 _SPACED_COMMA = re.compile(r"\{,\}|,\\! ?(?=\d{3})")
 _VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
 _DECORATION = re.compile(r"\\?[$€£¥₹]|\\[()\[\]!]|\\displaystyle|^\*+|\*+(?=\.?$)")

@@ -97,7 +97,7 @@ class Calculator:
         return None
 
     def unfinished(self, text: str) -> tuple[str, str] | None:
-        """If a line is ending in "x = 212.4 / 0.85", with no value: the calculation and its value."""
+        """If a line is about to end as "x = 212.4 / 0.85": the calculation, and its value."""
         _, sign, right = text[-MAX_CHARACTERS:].rpartition("\n")[2].rpartition("=")
         is_open = sign and "\\" not in right and not _FRACTION.fullmatch(right)
         found = self.complete(f"{text} =") if is_open else None
@@ -118,7 +118,11 @@ class Calculator:
             return None
 
     def _with_decimal_mark(self, value: str, source: str) -> str:
-        return value.replace(".", ",") if self._uses_decimal_commas(source) and "," in source else value
+        return (
+            value.replace(".", ",")
+            if self._uses_decimal_commas(source) and "," in source
+            else value
+        )
 
     def _uses_decimal_commas(self, source: str) -> bool:
         return self.has_decimal_commas or bool(_DECIMAL_COMMA.search(source))

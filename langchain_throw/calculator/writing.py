@@ -20,7 +20,7 @@ _HALF = Fraction(1, 2)
 
 
 def written(expression: Expression, is_latex: bool = False, wants_decimal: bool = False) -> str:
-    """Fractions stay fractions, and so does a quotient of small numbers that has no exact decimal."""
+    """Fractions stay fractions, and so do quotients of small numbers with no exact decimal."""
     quantity = expression.quantity
     if not quantity.is_exact and is_zero(quantity):
         raise DeclinedError

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict
-from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,12 +13,13 @@ from rich.console import Group
 
 from langchain_throw.cli import tables
 from langchain_throw.cli.flags import ALL, Limit, ProblemFile, several, values_of, with_options
-from langchain_throw.cli.output import AsJson, plain, progress_bar, stderr, stdout
-from langchain_throw.errors import missing_extra
+from langchain_throw.cli.output import AsJson, plain, progress_bar, stdout
+from langchain_throw.cli.reports import check_folder, publish
 from langchain_throw.evaluation.problems import read_problems
+from langchain_throw.evaluation.records import RECORDS, SETTINGS, read_settings
 from langchain_throw.evaluation.variants import Variant, make_variants
 from langchain_throw.options import Options
-from langchain_throw.presets import SMOL
+from langchain_throw.presets import PRESET_FILE, SMOL
 
 _Several = list[str] | None
 _Strategies = Annotated[_Several, several("What to measure; the first leads the report.")]
@@ -55,6 +55,9 @@ def evaluate(
 ) -> None:
     """Run a set of problems, and report accuracy, tokens and time. Run it again to resume."""
     problems, seeds = read_problems(file)[:limit], values_of("seed", seed) or [0]
+    check_folder(out, file, is_replay=False)
+    if settings["calculator"] is None and (out / RECORDS).exists() and (out / SETTINGS).exists():
+        settings["calculator"] = read_settings(out)["calculator"]  # A run goes on as it began.
     variants = _variants(settings, strategy, baseline, n, stage1_tokens)
 
     from langchain_throw.evaluation import runs
@@ -70,10 +73,10 @@ def evaluate(
             on_progress=lambda done, total: progress.update(task, completed=done, total=total),
         )
     notes = ["Searches shared the device (--batch), so their times are no measure of latency."]
-    _publish(tally.report(notes * batch), out, as_json)
+    publish(tally.report(notes * batch), out, as_json)
 
 
-@with_options(["preset", "paper_settings", "early_stop", "optimize", *_SEARCH])
+@with_options(["preset", "paper_settings", "early_stop", "optimize", "widening", *_SEARCH])
 def replay(
     file: _Recording,
     strategy: _Strategies = None,
@@ -92,13 +95,15 @@ def replay(
     from langchain_throw.evaluation.replay import replay
 
     recording = Recording(file, tokenizer)
+    if out:
+        check_folder(out, recording.path, is_replay=True)
     baseline = baseline or ["best_of_n", "majority", "random"]
     variants = _variants(recording.settings(settings), strategy, baseline, n, stage1_tokens)
     pools = recording.pools(max(variant.n for variant in variants))
     with progress_bar() as progress:
         total = min(recording.size, limit or recording.size)
         tally = replay(progress.track(islice(pools, limit), total, description="Replay"), variants)
-    _publish(tally.report(recording.notes), out, as_json)
+    publish(tally.report(recording.notes), out, as_json)
 
 
 @with_options(["preset", "n"])
@@ -133,7 +138,7 @@ def tune(
     grid = tuning.Grid(*map(values_of, ["stage1_tokens", *_SEARCH], axes))
     recording = Recording(file, tokenizer)
     base = Options(**recording.settings(settings)).resolve()
-    out.parent.mkdir(parents=True, exist_ok=True)
+    PRESET_FILE.check_output(out, [recording.path, settings["preset"]])
     with progress_bar() as progress:
         pools = progress.track(recording.pools(base.search.n), recording.size, description="Tuning")
         preset, report = tuning.tune(pools, base, grid, held_out, tolerance)
@@ -156,22 +161,3 @@ def _variants(
         sizes,
         values_of("stage1_tokens", lengths),
     )
-
-
-def _publish(report: dict[str, Any], out: Path | None, as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(report))
-    else:
-        stdout.print(Group(*tables.report(report)), soft_wrap=False)
-    if out is None:
-        return
-    out.mkdir(parents=True, exist_ok=True)
-    (out / "report.json").write_text(json.dumps(report, indent=2))
-    names = ["report.json"]
-    if find_spec("matplotlib"):
-        from langchain_throw.evaluation.plots import save_plots
-
-        names += [path.name for path in save_plots(report, out)]
-    else:
-        stderr.print(plain(missing_extra("Drawing plots", "plots")))
-    stderr.print(plain(f"Saved {', '.join(names)} in {out}"))

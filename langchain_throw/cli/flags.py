@@ -19,9 +19,9 @@ _Command = Callable[..., None]
 # A key on a command line shows in the list of processes, so it comes from the environment alone.
 ALL = [name for name in Options.model_fields if name != "api_key"]
 # Typer cannot read these fields' own types.
-_TYPES = dict.fromkeys(("prm", "vllm_args", "chat_template_kwargs", "prm_separator"), str | None) | {
-    "stop": list[str] | None
-}
+_TYPES = dict.fromkeys(
+    ("prm", "vllm_args", "chat_template_kwargs", "prm_separator"), str | None
+) | {"stop": list[str] | None}
 
 ProblemFile = Annotated[
     Path,

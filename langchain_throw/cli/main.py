@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from typing import TYPE_CHECKING
 
@@ -21,7 +22,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command("solve")(solving.solve)
+_ANY_ARGUMENTS = {"ignore_unknown_options": True, "allow_extra_args": True}
+app.command("solve", context_settings=_ANY_ARGUMENTS)(solving.solve)
 app.command("eval")(experiments.evaluate)
 app.command("replay")(experiments.replay)
 app.command("tune")(experiments.tune)
@@ -30,6 +32,9 @@ app.command("check-prm")(prms.check_prm)
 
 
 def main() -> None:
+    # On Windows, redirected output has an encoding that lacks most of mathematics.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except ValidationError as invalid:

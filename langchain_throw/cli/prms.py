@@ -36,7 +36,9 @@ def fit_prm(
     stderr.print(plain(f"Loading {options.resolve().model}"))
 
     from langchain_throw.evaluation.head_training import HeadTraining
+    from langchain_throw.rewards.head import HEAD_FILE
 
+    HEAD_FILE.check_output(out, [file])
     training = HeadTraining(options, problems, out)
     with progress_bar() as progress:
         task = progress.add_task("Sampling", total=len(training.questions))

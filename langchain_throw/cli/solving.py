@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
+import re
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Annotated, Any
 
 import typer
@@ -13,7 +13,7 @@ from rich.live import Live
 from langchain_throw.cli.flags import ALL, with_options
 from langchain_throw.cli.output import AsJson, plain, stderr, stdout
 from langchain_throw.cli.stages import StageView
-from langchain_throw.display.picture import draw
+from langchain_throw.display.picture import PICTURE_FILE, draw
 from langchain_throw.errors import NO_ANSWER_EXISTS, ThrowError
 from langchain_throw.expressions import ExpressionEngine, engine_for
 from langchain_throw.options import Options
@@ -21,6 +21,7 @@ from langchain_throw.options import Options
 
 @with_options(ALL)
 def solve(
+    context: typer.Context,
     question: Annotated[str, typer.Argument(help="A math problem, in quotes.")],
     html: Annotated[
         Path | None, typer.Option(dir_okay=False, help="Save a picture of the search in this file.")
@@ -30,11 +31,16 @@ def solve(
     settings: dict[str, Any],
 ) -> None:
     """Solve one problem, and show the stages of the search."""
+    # Unknown options are let through, so that a question may begin with a minus sign.
+    for word in (question, *context.args):
+        if re.fullmatch(r"--[a-z][\w-]*(=.*)?|-[a-z]", word):
+            raise typer.BadParameter(f"No such option: {word}")
+    if context.args:
+        raise typer.BadParameter("Put the whole question in quotes.")
     options = Options(**settings)
     prepared = options.build_question([("user", question)])
-    if html:  # Finds a path that cannot be written now, and not after the search.
-        html.parent.mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=html.parent).close()
+    if html:
+        PICTURE_FILE.check_output(html)
     engine, view = engine_for(prepared, options), StageView(stderr)
     if not isinstance(engine, ExpressionEngine):
         stderr.print(plain(f"Loading {engine.plan.model}"))

@@ -30,7 +30,9 @@ def narrate(event: events.Event) -> str | None:
         case events.StageStarted(stage, branches):
             return f"Stage {stage}: sampling {_names(branches)}"
         case events.Classified(indicator, difficulty, "agreement"):
-            return f"The question is {difficulty}: the first branches {'dis' * (indicator > 0)}agree"
+            return (
+                f"The question is {difficulty}: the first branches {'dis' * (indicator > 0)}agree"
+            )
         case events.Classified(indicator, difficulty):
             return f"The question is {difficulty}: {indicator:.0%} of the branches score low"
         case events.Pruned(branches, "truncation"):

@@ -12,11 +12,13 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from langchain_throw.display.narration import branch_name, narrate, without_escapes
+from langchain_throw.files import FileKind
 from langchain_throw.options import Options
 from langchain_throw.scheduling.jobs import Result
 from langchain_throw.search import events
 from langchain_throw.search.branches import Branch, Calculation
 
+PICTURE_FILE = FileKind("a picture of a search", b"<title>THROW: ")
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
 )
@@ -39,8 +41,8 @@ class SearchPicture:
     """In pixels, for the frame that shows it in a notebook."""
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the page to a file."""
-        Path(path).write_text(self.html, encoding="utf-8")
+        """Write the page to a file, which must be new or an earlier picture."""
+        PICTURE_FILE.write(Path(path), self.html.encode())
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles and the notebook's apart.

@@ -13,8 +13,8 @@ import torch
 from langchain_throw.engine import Engine
 from langchain_throw.errors import InputError
 from langchain_throw.evaluation import records
+from langchain_throw.evaluation.columns import Problem
 from langchain_throw.evaluation.fitting import auc, fit_weights, solution_scores
-from langchain_throw.evaluation.problems import Problem
 from langchain_throw.evaluation.samples import SampleStore, sample_into
 from langchain_throw.options import Options
 from langchain_throw.rewards.head import Head

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from io import BytesIO
 from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from langchain_throw.evaluation.report import Row
+from langchain_throw.files import write_whole
 
 
 def save_plots(report: Row, folder: Path) -> list[Path]:
@@ -25,7 +27,8 @@ def save_plots(report: Row, folder: Path) -> list[Path]:
             axes = figure.subplots()
             axes.spines[["top", "right"]].set_visible(False)
             draw(axes, report)
-            figure.savefig(path := folder / f"{name}.png", dpi=110)
+            figure.savefig(picture := BytesIO(), format="png", dpi=110)
+            write_whole(path := folder / f"{name}.png", picture.getvalue())
             paths.append(path)
     return paths
 

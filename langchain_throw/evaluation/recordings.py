@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, PositiveInt, TypeAdapter, ValidationError
 from tokenizers import Tokenizer
 
 from langchain_throw.errors import InputError, ModelLoadError, first_line
-from langchain_throw.evaluation.problems import Problem, problem_from
+from langchain_throw.evaluation.columns import Problem, problem_from
 from langchain_throw.evaluation.records import (
     RECORDS,
     SETTINGS,
@@ -23,6 +23,7 @@ from langchain_throw.evaluation.records import (
     read_settings,
 )
 from langchain_throw.presets import PRESETS
+from langchain_throw.search.branches import Aggregate
 
 _SEPARATOR = "\n\n"
 
@@ -33,6 +34,7 @@ class Sample(BaseModel):
     step_tokens: list[PositiveInt] = []
     """With these, the steps hold their own separators. Without, a blank line joins them."""
     finish_reason: Literal["stop", "length"] = "stop"
+    aggregate: Aggregate = "product"
     answer: str | None = None
     """What was read when the sample was made. It stands where the text marks no answer."""
 
@@ -67,8 +69,8 @@ class Recording:
         recorded: dict[str, Any] = {"preset": "paper", "n": self.n}
         if self._variant and self.path.with_name(SETTINGS).exists():
             run = read_settings(self.path.parent)
-            recorded |= {key: run[key] for key in ("model", "prm", "system_prompt", "max_tokens")}
-            recorded["calculator"] = run.get("calculator", False)
+            shaping = "model", "prm", "system_prompt", "max_tokens", "calculator"
+            recorded |= {key: run[key] for key in shaping}
             recorded["preset"] = run["preset"] if run["preset"] in PRESETS else None
         return recorded | {name: value for name, value in flags.items() if value is not None}
 
@@ -93,7 +95,7 @@ class Recording:
             if "samples" in row:
                 yield (
                     None,
-                    Pool(position, problem_from(place, row), _samples(place, row["samples"])),
+                    Pool(position, problem_from(place, row)[0], _samples(place, row["samples"])),
                 )
                 continue
             check_version(place, row)

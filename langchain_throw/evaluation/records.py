@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,14 +15,18 @@ from filelock import FileLock, Timeout
 
 from langchain_throw.answers import same_answer
 from langchain_throw.errors import InputError
-from langchain_throw.evaluation.problems import Problem
+from langchain_throw.evaluation.columns import Problem
 from langchain_throw.evaluation.variants import Variant
+from langchain_throw.files import FileKind
 from langchain_throw.scheduling.jobs import Result
 from langchain_throw.search.branches import Branch
 
 FORMAT_VERSION = 1
 RECORDS = "records.jsonl"
 SETTINGS = "run.json"
+_SETTINGS_FILE = FileKind("a run's settings", b'"format_version": 1,\n  "settings"')
+# What a run did that was made before these settings existed.
+_FORMER_SETTINGS = {"calculator": False, "thinking": False, "widening": False}
 
 Record = dict[str, Any]
 
@@ -48,7 +53,12 @@ def make_record(index: int, problem: Problem, variant: Variant, result: Result) 
 
 
 def is_right(answer: str | None, problem: Problem) -> bool:
-    return same_answer(answer or "", problem.answer)
+    expected = problem.answer
+    # The value of the right choice is as right as its letter.
+    if re.fullmatch("[A-E]", expected):
+        choice = re.search(rf"\b{expected}\) ?(.+?)(?=,? \(?[A-E]\)|$)", problem.text, re.MULTILINE)
+        expected = f"{expected}) {choice[1]}" if choice else expected
+    return same_answer(answer or "", expected)
 
 
 def _branch(branch: Branch) -> dict[str, Any]:
@@ -58,6 +68,7 @@ def _branch(branch: Branch) -> dict[str, Any]:
         "finish_reason": branch.finish_reason,
         "answer": branch.answer,
         "tokens": branch.length,
+        "aggregate": branch.aggregate,
         "steps": [step.text for step in branch.steps],
         "scores": [step.score for step in branch.steps],
         "step_tokens": [step.tokens for step in branch.steps],
@@ -98,7 +109,7 @@ def read_settings(folder: Path) -> dict[str, Any]:
             f"{path} cannot be read ({error}). Restore it, or use another folder."
         ) from error
     check_version(path, stored)
-    return stored["settings"]
+    return _FORMER_SETTINGS | stored["settings"]
 
 
 class RunFolder:
@@ -115,13 +126,13 @@ class RunFolder:
         except Timeout:
             raise InputError(f"Another `throw eval` is writing to {self.folder}.") from None
         with lock:
-            self._path.touch()
-            if self._path.stat().st_size:
+            if self._path.exists() and self._path.stat().st_size:
                 self._check_settings(json.loads(json.dumps(settings)))
                 self._mend_end()
             else:
                 stored = {"format_version": FORMAT_VERSION, "settings": settings}
-                (self.folder / SETTINGS).write_text(json.dumps(stored, indent=2))
+                _SETTINGS_FILE.write(self.folder / SETTINGS, json.dumps(stored, indent=2).encode())
+                self._path.touch()
             yield
 
     def records(self) -> Iterator[Record]:

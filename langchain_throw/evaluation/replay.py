@@ -87,6 +87,8 @@ def replay_pool(pool: Pool, strategy: Strategy, *, is_scored: bool = True) -> Re
     if isinstance(strategy, Throw):
         strategy = replace(strategy, settings=unforked(strategy.settings))
     scorer = _RecordedScorer() if is_scored else _Unscored()
+    if is_scored:
+        scorer.aggregate = pool.samples[0].aggregate
     recorded = {"".join(sample.steps): sample.answer for sample in pool.samples}
     job = Job(
         Question((("user", pool.problem.text),), temperature=0, max_tokens=0, seed=0),

@@ -10,11 +10,10 @@ from typing import Any
 
 from langchain_throw.engine import Engine
 from langchain_throw.errors import InputError
-from langchain_throw.evaluation.problems import Problem
+from langchain_throw.evaluation.columns import Problem
 from langchain_throw.evaluation.records import Record, RunFolder, make_record
 from langchain_throw.evaluation.report import Tally
 from langchain_throw.evaluation.variants import Variant
-from langchain_throw.expressions import engine_for
 from langchain_throw.scheduling.driver import run_searches
 from langchain_throw.scheduling.jobs import Job, Result
 from langchain_throw.sharing import Holder
@@ -70,8 +69,7 @@ def _run(
     def start(task: _Task) -> Job:
         index, variant, seed = task
         options = variant.options.overridden(seed=seed)
-        question = options.build_question([("user", problems[index].text)])
-        job = engine_for(question, options, holder).job(question)
+        job = Engine(options, holder).job(options.build_question([("user", problems[index].text)]))
         running[job] = task
         return job
 

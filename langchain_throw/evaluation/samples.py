@@ -10,10 +10,11 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from langchain_throw.engine import Engine
+from langchain_throw.files import write_whole
 from langchain_throw.rewards.head import SEPARATOR, step_features
 from langchain_throw.scheduling.driver import run_searches
 from langchain_throw.scheduling.jobs import Result
@@ -48,15 +49,17 @@ class SampleStore:
     n: int
 
     def __contains__(self, question: Question) -> bool:
-        return self._path(question).exists()
+        """A damaged file counts as missing, and so is sampled again."""
+        try:
+            return len(self.read(question)) == self.n
+        except (OSError, SafetensorError, KeyError, TypeError, ValueError):
+            return False
 
     def write(self, question: Question, solutions: Sequence[Solution]) -> None:
         features = {str(index): each.features.half() for index, each in enumerate(solutions)}
         texts = json.dumps([(each.steps, each.answer) for each in solutions])
-        path = self._path(question)
-        partial = path.with_suffix(".partial")
-        partial.write_bytes(save(features, {"format_version": str(FORMAT_VERSION), "texts": texts}))
-        partial.replace(path)
+        metadata = {"format_version": str(FORMAT_VERSION), "texts": texts}
+        write_whole(self._path(question), save(features, metadata))
 
     def read(self, question: Question) -> list[Solution]:
         with safe_open(self._path(question), "pt", backend="pread") as file:

@@ -36,7 +36,9 @@ def make_variants(
     choices = [options.overridden(strategy=name) for name in strategies or [options.strategy]]
     for name in baselines:
         plain = {} if name in TRUNCATING else {"early_stop": False, "selection": None}
-        choices.append(options.overridden(strategy=name, optimize="latency", widening=False, **plain))
+        choices.append(
+            options.overridden(strategy=name, optimize="latency", widening=False, **plain)
+        )
     variants: dict[str, Variant] = {}
     for choice, n in product(choices, sizes or [options.n]):
         truncates = choice.strategy in TRUNCATING

@@ -77,7 +77,13 @@ class Continuation:
     def fork(self, length: int) -> Continuation:
         fork, draws = replace(self), iter(self._draws)
         while len(fork.ids) < length:
-            [*(fork.insert(length) if fork.is_inserting else fork.append(next(draws), None, length))]
+            [
+                *(
+                    fork.insert(length)
+                    if fork.is_inserting
+                    else fork.append(next(draws), None, length)
+                )
+            ]
         return fork
 
     def key(self, branch: Branch, ahead: int = 0) -> int:

@@ -39,7 +39,11 @@ class _OpenBranch:
     @property
     def unread(self) -> list[int]:
         """What is not in the cache yet: the prompt, and later the last tokens written."""
-        prompt, ids, read = self.continuation.prompt, self.continuation.ids, len(self.sequence.slots)
+        prompt, ids, read = (
+            self.continuation.prompt,
+            self.continuation.ids,
+            len(self.sequence.slots),
+        )
         return prompt[read:] + ids[max(0, read - len(prompt)) :]
 
     def writer(self, limit: float) -> Writer:
@@ -139,7 +143,8 @@ class LocalPolicy:
         if not logits.sum().isfinite():
             raise ThrowError(
                 f"{self.prompts.checkpoint.name!r} gave logits that are not numbers in "
-                f"{self._model.dtype}. Try dtype='float32', or download the model again."
+                f"{self._model.dtype}. Some models overflow float16: try dtype='float32', or "
+                "download the model again."
             )
         features = self._features(draws, states, logits, tokens)
         samples: dict[Branch, dict[Guess, _Sample]] = defaultdict(dict)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import replace
 from datetime import datetime
-from os.path import commonprefix
+from itertools import takewhile
 
 from jinja2 import TemplateError
 
@@ -56,7 +56,8 @@ class PromptEncoder:
         """The start of the prompt that every question under the same instruction shares."""
         system = [turn for turn in question.messages if turn[0] == "system"]
         other = self.encode_unchecked(replace(question, messages=(*system, ("user", "?"))))
-        return tuple(commonprefix([prompt[:-1], other]))
+        pairs = zip(prompt[:-1], other, strict=False)
+        return tuple(token for token, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
     def _render(self, question: Question) -> str:
         turns = [{"role": r, "content": self.text.escape(text)} for r, text in question.messages]

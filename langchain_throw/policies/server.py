@@ -49,18 +49,25 @@ class ServerPolicy(RequestPolicy):
             "model": self.prompts.checkpoint.name,
             "prompt": request.prompt,
             "stream": True,
+            "stream_options": {"include_usage": True, "continuous_usage_stats": True},
             "return_token_ids": True,
             "return_tokens_as_token_ids": True,
             **request.sampling,
         }
-        await self._server.stream("/v1/completions", body, partial(self._receive, request))
+        receive = partial(self._receive, request, len(request.received))
+        await self._server.stream("/v1/completions", body, receive)
         if not request.is_complete:
             raise ServerError("it ended a stream early")
 
-    def _receive(self, request: Request, chunk: Any) -> None:
+    def _receive(self, request: Request, received_before: int, chunk: Any) -> None:
         for choice in chunk["choices"]:
             if (tokens := choice.get("token_ids")) is None and choice.get("text"):
                 raise ValueError("it has no token_ids")
+            # The server's own count shows a message that was lost whole.
+            count = len(request.received) - received_before + len(tokens or ())
+            sent = (chunk.get("usage") or {}).get("completion_tokens", count)
+            if tokens and sent > count and not request.is_complete:
+                raise ServerError("a message of its stream was lost")
             for index, token in enumerate(tokens or ()):
                 features = None
                 if request.continuation.feature_layers is not None:

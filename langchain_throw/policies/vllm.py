@@ -23,6 +23,7 @@ from langchain_throw.runtime import memory
 from langchain_throw.runtime.checkpoints import Checkpoint
 from langchain_throw.runtime.features import TokenFeatures
 
+MAX_TEMPERATURE = 2
 # Defaults that the user's environment overrides. A child process would need a `__main__` guard
 # in a script, and vLLM logs to standard output, where `--json` must stand alone.
 _ENVIRONMENT = {
@@ -63,9 +64,7 @@ class VllmPolicy(RequestPolicy):
             )
         # vLLM keeps CUDA streams and OpenMP teams for each thread, so it gets one of its own.
         self._thread = ThreadPoolExecutor(1, "throw-vllm")
-        self._engine = self._thread.submit(
-            _start, checkpoint.name, device, dtype, arguments
-        ).result()
+        self._engine = self._thread.submit(_start, checkpoint, device, dtype, arguments).result()
         weakref.finalize(self, self._engine.engine_core.shutdown)
         self._running: dict[str, Request] = {}
         self._names = map(str, count())
@@ -106,7 +105,10 @@ class VllmPolicy(RequestPolicy):
         return self._thread.submit(method, *arguments).result()
 
 
-def _start(model: str, device: torch.device, dtype: str, arguments: dict[str, Any]) -> Any:
+def _start(
+    checkpoint: Checkpoint, device: torch.device, dtype: str, arguments: dict[str, Any]
+) -> Any:
+    model = checkpoint.name
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     try:
@@ -114,6 +116,7 @@ def _start(model: str, device: torch.device, dtype: str, arguments: dict[str, An
 
         settings = {
             "model": os.path.expanduser(model),
+            "revision": checkpoint.revision,
             "dtype": dtype,
             "max_model_len": -1,  # The longest that the cache can hold.
             "enable_prefix_caching": True,

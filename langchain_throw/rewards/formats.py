@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from langchain_throw.errors import ModelLoadError
 from langchain_throw.presets import BOXED_PROMPT, PrmFormatName
 from langchain_throw.runtime.checkpoints import Checkpoint
+from langchain_throw.search.branches import Aggregate
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class PrmFormat:
     separator: str
     """Ends a step in the policy's text."""
     closing: str
+    aggregate: Aggregate = "product"
     opening: str = "$question"
     first_step: str = "$step"
     next_step: str = "$step"
@@ -52,17 +54,20 @@ QWEN = PrmFormat(
 SKYWORK = PrmFormat(
     "skywork",
     separator="\n",
+    aggregate="mean",
     opening="$question\n",
     closing="\n",
     reads_every_line=True,
     head=("v_head.summary",),
     labels=1,
 )
-# As TRL's PRMTrainer lays it out: nothing separates the question from the first step.
-TRL = PrmFormat("trl", separator="\n", closing="\n", head=("score",))
+# As TRL's PRMTrainer lays it out: nothing separates the question from the first step. Its
+# authors judge a solution by whether any step is wrong.
+TRL = PrmFormat("trl", separator="\n", closing="\n", aggregate="min", head=("score",))
 SHEPHERD = PrmFormat(
     "shepherd",
     separator="\n",
+    aggregate="min",
     first_step=" Step $number: $step",
     next_step="\nStep $number: $step",
     closing=" ки",
@@ -70,7 +75,9 @@ SHEPHERD = PrmFormat(
     verdicts=(" -", " +"),
 )
 # Its templates come from the checkpoint's own chat template, which supplies any BOS.
-RLHFLOW = PrmFormat("rlhflow", separator="\n\n", closing="", has_bos=False, verdicts=("-", "+"))
+RLHFLOW = PrmFormat(
+    "rlhflow", separator="\n\n", closing="", aggregate="mean", has_bos=False, verdicts=("-", "+")
+)
 
 _FORMATS = {each.name: each for each in (QWEN, SKYWORK, TRL, SHEPHERD, RLHFLOW)}
 _ARCHITECTURES = {

@@ -9,15 +9,17 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch.nn.functional import rms_norm
 
 from langchain_throw.errors import ModelLoadError
+from langchain_throw.files import FileKind
 from langchain_throw.rewards.confidence import digit_tokens, total_entropy
 from langchain_throw.search.protocols import NewSteps, Scorer, StepScore, Token, sampled
 
 FORMAT = "langchain-throw-head"
 FORMAT_VERSION = 1
+HEAD_FILE = FileKind("a PRM head", FORMAT.encode())
 SEPARATOR = "\n"
 STATISTICS = 11
 """How many of a step's features, at the end, are not hidden states."""
@@ -94,7 +96,7 @@ class Head(Scorer):
             "backbone_fingerprint": self.fingerprint,
             "layers": json.dumps(self.layers),
         }
-        save_file({"weight": self.weight, "bias": self.bias}, path, metadata)
+        HEAD_FILE.write(path, save({"weight": self.weight, "bias": self.bias}, metadata))
 
     @classmethod
     def load(cls, name: str) -> Head:

@@ -27,9 +27,11 @@ _MIN_VERDICT_PROBABILITY = 0.5
 
 
 class Prm(TreeReader):
+    survives_fork = True
+
     def __init__(self, layout: Layout, model: TreeModel, head: _Layers) -> None:
         super().__init__(model)
-        self.layout = layout
+        self.layout, self.aggregate = layout, layout.format.aggregate
         self._head = [
             (weight.to(model.device), None if bias is None else bias.to(model.device))
             for weight, bias in head

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from langchain_throw.errors import OutOfMemoryError
+from langchain_throw.errors import OutOfMemoryError, is_out_of_memory
 
 _GROWTH = 1.25
 MAX_PADDING = 64
@@ -126,9 +126,7 @@ def all_or_nothing(sequences: Iterable[CachedSequence]) -> Iterator[None]:
             del sequence.slots[length:]
         for tree, size in sizes.items():
             tree.size = size
-        # torch's CPU and MPS allocators raise a plain RuntimeError.
-        has_run_out = "allocate memory" in str(error) or "out of memory" in str(error)
-        if has_run_out or isinstance(error, MemoryError | torch.OutOfMemoryError):
+        if is_out_of_memory(error) or isinstance(error, torch.OutOfMemoryError):
             raise OutOfMemoryError(
                 "The device ran out of memory. Lower n, max_tokens or kv_cache_gb, or use a "
                 "narrower dtype."

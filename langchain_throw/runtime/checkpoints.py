@@ -15,7 +15,7 @@ from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_MAPPING, AutoConfig, AutoTokenizer
 
-from langchain_throw.errors import ModelLoadError, first_line
+from langchain_throw.errors import ModelLoadError, first_line, is_out_of_memory
 
 Tensors = dict[str, torch.Tensor]
 
@@ -23,6 +23,11 @@ SUPPORTED_ARCHITECTURES = (
     *("gemma3_text", "granite", "llama", "mistral", "olmo2"),
     *("phi3", "qwen2", "qwen3", "smollm3"),
 )
+# The shipped head fits these weights alone, and the published figures were measured on them.
+_REVISIONS = {
+    "HuggingFaceTB/SmolLM2-1.7B-Instruct": "31b70e2e869a7173562077fd711b654946d38674",
+    "HuggingFaceTB/SmolLM3-3B": "fcdab600285a1a9288ed2b08a38e2499bb9cca79",
+}
 _SMALL_FILES = ["config.json", "generation_config.json", "*token*", "vocab.*", "*.jinja", "*.txt"]
 # In order of preference. A mapped file would stay resident beside the packed weights and double
 # the peak, and `weights_only` keeps a pickle from running code.
@@ -35,8 +40,10 @@ _WEIGHT_READERS = {
 class Checkpoint:
     """A Hub name or a folder. Opening it reads the small files only, so that errors come early."""
 
+    survives_fork = True
+
     def __init__(self, name: str) -> None:
-        self.name = name
+        self.name, self.revision = name, _REVISIONS.get(name)
         self._folder = self._fetch(_SMALL_FILES)
         with self._reading():
             self._settings = json.loads((self._folder / "config.json").read_bytes())
@@ -144,7 +151,9 @@ class Checkpoint:
         if (folder := Path(self.name).expanduser()).is_dir():
             return folder
         try:
-            return Path(snapshot_download(self.name, allow_patterns=patterns))
+            return Path(
+                snapshot_download(self.name, revision=self.revision, allow_patterns=patterns)
+            )
         except Exception as error:  # the Hub's client raises its HTTP library's errors too
             raise ModelLoadError(
                 f"{self.name!r} is not a folder, and cannot be downloaded from the Hugging Face "
@@ -156,9 +165,14 @@ class Checkpoint:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (ModelLoadError, MemoryError):
+        except ModelLoadError:
             raise
         except Exception as error:  # tokenizers and safetensors raise bare Exceptions
+            if is_out_of_memory(error):
+                raise ModelLoadError(
+                    f"There is not enough memory to load {self.name!r}. Free some, or name a "
+                    "smaller model."
+                ) from error
             raise ModelLoadError(
                 f"{self.name!r} cannot be read ({first_line(error)}). It must hold config.json, "
                 "a tokenizer and weights. If a file is damaged, download it again."

@@ -25,7 +25,10 @@ def choose_dtype(name: str | None, device: torch.device, *, suits_int8: bool = F
         raise InputError("dtype='int8' runs on a CPU only. Set device='cpu' or leave dtype unset.")
     if not name and suits_int8 and device.type == "cpu" and Int8Linear.is_available():
         return "int8"
-    return name or ("bfloat16" if _has_fast_bfloat16(device) else "float32")
+    if name or _has_fast_bfloat16(device):
+        return name or "bfloat16"
+    # An older GPU is fast in float16, and would need twice the memory in float32.
+    return "float32" if device.type == "cpu" else "float16"
 
 
 def cheap_rows(device: torch.device, dtype: str) -> int:

@@ -8,6 +8,7 @@ only where its operators exist.
 from __future__ import annotations
 
 import math
+import os
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -19,15 +20,19 @@ from torch import nn
 
 from langchain_throw.errors import InputError
 
+# oneDNN and torch each keep a compiled kernel for the last 1,024 shapes, which batches of varying
+# size soon fill with a gigabyte. One pass needs under a hundred. They read these on first use.
+for _cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_cache, "256")
+
 _ROTATION_SIZE = 64
 # Without VNNI, x86 adds pairs of products in 16 bits, which 8-bit inputs would overflow.
 _INPUT_LEVELS = 63
 
 
 def _has_fbgemm(*operators: str) -> bool:
-    return "fbgemm" in torch.backends.quantized.supported_engines and all(
-        hasattr(torch.ops.quantized, name) for name in operators
-    )
+    engines = getattr(getattr(torch.backends, "quantized", None), "supported_engines", ())
+    return "fbgemm" in engines and all(hasattr(torch.ops.quantized, name) for name in operators)
 
 
 def _float_bias(linear: nn.Linear) -> torch.Tensor | None:
@@ -81,7 +86,10 @@ class Int8Linear(nn.Module):
     @staticmethod
     def is_available() -> bool:
         operators = "linear_prepack", "linear_with_input_q_dq_qweight_dq_output_fp32"
-        return bool(torch.cpu.get_capabilities().get("avx2")) and _has_fbgemm(*operators)
+        # torch has announced the removal of its quantized tensors.
+        can_quantize = all(hasattr(torch, name) for name in ("quantize_per_channel", "qint8"))
+        has_avx2 = bool(torch.cpu.get_capabilities().get("avx2"))
+        return can_quantize and has_avx2 and _has_fbgemm(*operators)
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
@@ -119,7 +127,10 @@ def _hadamard(size: int) -> torch.Tensor:
 def _packed(linear: nn.Linear, dtype: str) -> nn.Module:
     if dtype == "int8":
         if not Int8Linear.is_available():
-            raise InputError("dtype='int8' needs an x86 CPU with AVX2. Leave dtype unset.")
+            raise InputError(
+                "dtype='int8' needs an x86 CPU with AVX2, and a torch that has quantized "
+                "operators. Leave dtype unset."
+            )
         return Int8Linear(linear)
     if dtype == "bfloat16" and Bfloat16Linear.is_available():
         return Bfloat16Linear(linear)
@@ -132,15 +143,18 @@ def _packed(linear: nn.Linear, dtype: str) -> nn.Module:
 @contextmanager
 def _fbgemm_engine() -> Iterator[None]:
     """torch's default engine hands some CPUs' weights to oneDNN, which lacks our int8 operator."""
+    if not _has_fbgemm():  # As on a Mac, where the engine is "none" and cannot be set to that.
+        yield
+        return
     quantized = torch.backends.quantized
     engine = quantized.engine
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*quantize_per_channel")
         try:
-            quantized.engine = "fbgemm" if _has_fbgemm() else engine
+            quantized.engine = "fbgemm"
             yield
         finally:
-            quantized.engine = engine
+            quantized.engine = "fbgemm" if engine == "none" else engine
 
 
 def pack_linears(model: nn.Module, dtype: str) -> None:

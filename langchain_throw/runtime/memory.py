@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from transformers import AutoModel
 from langchain_throw.errors import ModelLoadError
 from langchain_throw.runtime.cache import SLOTS_PER_TOKEN
 from langchain_throw.runtime.checkpoints import Checkpoint
+from langchain_throw.runtime.containers import room_in_container
 
 _GB = 1e9
 # For each model on a GPU: activations, and CUDA graphs under vLLM.
@@ -53,7 +55,7 @@ def token_bytes(checkpoint: Checkpoint, dtype: str) -> float:
 
 def free_bytes(device: torch.device) -> float:
     if device.type != "cuda":
-        return psutil.virtual_memory().available
+        return min(psutil.virtual_memory().available, room_in_container())
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + cached
 
@@ -65,7 +67,20 @@ def total_gpu_bytes(device: torch.device) -> float:
 
 def default_kv_budget(device: torch.device) -> float:
     budget = _KV_SHARE_OF_FREE * free_bytes(device)
-    return budget if device.type == "cuda" else max(budget, _MIN_CPU_KV_BUDGET)
+    floor = min(_MIN_CPU_KV_BUDGET, _KV_SHARE_OF_FREE * room_in_container())
+    return budget if device.type == "cuda" else max(budget, floor)
+
+
+def check_container(checkpoint: Checkpoint) -> None:
+    """Refuse a model whose loading the container would answer by killing the process."""
+    if (room := room_in_container()) < math.inf:
+        needed = Footprint.of(checkpoint, "bfloat16", has_lm_head=True).weight_bytes
+        if needed > room:
+            raise ModelLoadError(
+                f"Loading {checkpoint.name!r} takes at least {needed / _GB:.1f} GB, and this "
+                f"container's memory limit leaves {room / _GB:.1f} GB. Raise the limit, or name a "
+                "smaller model."
+            )
 
 
 def spare_gpu_bytes(free: float, models: Sequence[Footprint]) -> float:

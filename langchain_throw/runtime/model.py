@@ -32,6 +32,8 @@ class States:
 
 
 class TreeModel:
+    survives_fork = True
+
     def __init__(self, model: Any, device: torch.device, dtype: str) -> None:
         """Take over a language model or its backbone; it cannot be called directly afterwards."""
         self.device = device
@@ -48,13 +50,15 @@ class TreeModel:
         embedding = model.get_input_embeddings()
         for parameter in model.parameters():
             # Widening a row as it is looked up gives the same numbers from half the memory.
-            stays_narrow = dtype == "int8" and parameter is embedding.weight and _is_plain(embedding)
+            stays_narrow = (
+                dtype == "int8" and parameter is embedding.weight and _is_plain(embedding)
+            )
             parameter.data = parameter.data.to(device, None if stays_narrow else self._state_dtype)
         embedding.register_forward_hook(partial(_cast_output, self._state_dtype))
         # Gemma's scale has been rounded to the checkpoint's number format, which may not be ours.
         if scale := getattr(embedding, "scalar_embed_scale", None):
             embedding.embed_scale = torch.tensor(scale)
-        # We stay within the short context, and a CUDA graph could not hold the check for a long one.
+        # We stay within the short context, and a CUDA graph cannot hold the check for a long one.
         if model.base_model.rotary_emb.rope_type == "longrope":
             model.base_model.rotary_emb.rope_type = "default"
         self._model = model.to(device)

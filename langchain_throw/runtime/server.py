@@ -8,16 +8,21 @@ import re
 import threading
 import time
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any, ClassVar, TypeVar, cast
 
 import httpx
+from httpx_sse import EventSource
 from pydantic import SecretStr
 from tenacity import (
     AsyncRetrying,
+    RetryCallState,
     retry_if_exception,
     stop_after_attempt,
+    stop_any,
     stop_before_delay,
     wait_exponential,
     wait_random,
@@ -27,7 +32,11 @@ from langchain_throw.errors import InputError, ServerError, first_line
 
 _T = TypeVar("_T")
 _BACK_OFF = wait_exponential(multiplier=0.5, max=16) + wait_random(0, 0.25)
+# A server that asks for a longer wait gives an error, since the call would seem to hang.
+_MAX_WAIT_SECONDS = 120
 _MAX_DETAIL = 400
+_EVENT_LINE = re.compile(r'\r?$|data:|(?:event|id|retry)?:(?!.*"choices")')
+_DAMAGED = "it sent a damaged or incomplete message"
 _REMEDIES = {
     None: "Check that it is running at that address; request_timeout is how long it may be silent.",
     400: "If the request was too long, lower max_tokens or raise the server's --max-model-len.",
@@ -71,21 +80,17 @@ class Server:
             if not response.is_success:
                 await response.aread()
                 _checked(response)
-            async for line in response.aiter_lines():
-                # An error may also come as a plain JSON body.
-                payload = line.removeprefix("data:").strip()
-                if payload.startswith("{"):
-                    try:
-                        receive(_parse(payload))
-                    except json.JSONDecodeError:
-                        raise ServerError("it broke off in the middle of a message") from None
+            async for event in EventSource(cast(httpx.Response, _Intact(response))).aiter_sse():
+                if event.data and event.data != "[DONE]":
+                    receive(_parse_event(event.data))
 
     async def _retry(self, attempt: Callable[[], Awaitable[_T]], deadline: float) -> _T:
         retrying = AsyncRetrying(
             retry=retry_if_exception(lambda e: isinstance(e, ServerError) and e.is_retryable),
-            wait=_BACK_OFF,
+            wait=_wait,
             stop=stop_after_attempt(self._max_retries + 1)
-            | stop_before_delay(deadline - time.monotonic()),
+            | stop_before_delay(deadline - time.monotonic())
+            | stop_any(cast(Any, lambda state: state.upcoming_sleep > _MAX_WAIT_SECONDS)),
             reraise=True,
         )
         try:
@@ -102,6 +107,57 @@ class Server:
         )
 
 
+class _Intact:
+    """A response for `EventSource`, which by the standard would skip a damaged line.
+
+    Here a line holds a token, and without it "42" could become "4".
+    """
+
+    headers: ClassVar = {"content-type": "text/event-stream"}
+
+    def __init__(self, response: httpx.Response) -> None:
+        self._response = response
+
+    async def aiter_text(self) -> AsyncIterator[str]:
+        # Not `aiter_lines`, which would also split at a line separator inside a token's text.
+        rest = ""
+        async for text in self._response.aiter_text():
+            *lines, rest = (rest + text).split("\n")
+            for line in lines:
+                yield _checked_line(line) + "\n"
+        yield _checked_line(rest) + "\n\n"
+
+
+def _checked_line(line: str) -> str:
+    if not _EVENT_LINE.match(line):
+        _parse_event(line)  # An error may come as a plain JSON body.
+        raise ServerError(_DAMAGED)
+    return line
+
+
+def _parse_event(data: str) -> Any:
+    try:
+        return _parse(data)
+    except (json.JSONDecodeError, AttributeError):
+        raise ServerError(_DAMAGED) from None
+
+
+def _wait(state: RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    return max(_BACK_OFF(state), getattr(error, "retry_after", 0))
+
+
+def _retry_after(response: httpx.Response) -> float:
+    """The header holds seconds or a date."""
+    value = response.headers.get("retry-after", "")
+    with suppress(ValueError):
+        is_seconds = value.replace(".", "", 1).isdecimal()
+        return (
+            float(value) if is_seconds else parsedate_to_datetime(value).timestamp() - time.time()
+        )
+    return 0
+
+
 async def _attempt(attempt: Callable[[], Awaitable[_T]]) -> _T:
     try:
         return await attempt()
@@ -115,7 +171,9 @@ async def _attempt(attempt: Callable[[], Awaitable[_T]]) -> _T:
 
 def _checked(response: httpx.Response) -> httpx.Response:
     if not response.is_success:
-        raise ServerError(f"HTTP {response.status_code}, {response.text!r}", response.status_code)
+        status, wait = response.status_code, _retry_after(response)
+        asked = f", asking for a wait of {wait:.0f} s" * (wait >= 1)
+        raise ServerError(f"HTTP {status}{asked}, {response.text!r}", status, wait)
     return response
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import sys
 
 import torch
@@ -21,3 +22,8 @@ def dismiss_workers() -> None:
     """
     if _pause:
         _pause(_SOFT_PAUSE)
+
+
+# A child would wait for ever for the workers of the thread that forked it.
+if _pause:
+    os.register_at_fork(before=dismiss_workers)

@@ -24,13 +24,15 @@ class Extension:
 
     @classmethod
     def of(
-        cls, command: Extend, splitters: Mapping[Branch, StepSplitter], cost: Cost, allowance: float
+        cls,
+        command: Extend,
+        splitters: Mapping[Branch, StepSplitter],
+        cost: Cost,
+        limits: Mapping[Branch, float],
     ) -> Extension:
-        """`allowance` is how many more tokens each branch may have."""
         pause = command.pause
         if pause != "each_at_its_step" and cost != "new_steps":
             pause = "at_step" if cost == "free" else "never"
-        limits = {b: min(command.limit, b.length + allowance) for b in command.branches}
         return cls(
             {branch: splitters[branch] for branch in limits}, limits, pause, command.is_tentative
         )

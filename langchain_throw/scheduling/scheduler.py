@@ -7,7 +7,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from queue import SimpleQueue
 
 from langchain_throw.errors import ThrowError
@@ -16,6 +16,9 @@ from langchain_throw.scheduling.jobs import Job, Report, Result
 from langchain_throw.scheduling.search import Search
 from langchain_throw.search.events import Event
 
+_THREAD = "throw"
+_EXITING = "The process is exiting."
+
 
 @dataclass(eq=False)
 class _Call:
@@ -23,6 +26,7 @@ class _Call:
     report: Callable[[Report], None]
     is_abandoned: Callable[[], bool] = lambda: False
     has_returned: bool = False
+    is_from_daemon: bool = field(default_factory=lambda: threading.current_thread().daemon)
 
 
 class Scheduler:
@@ -81,12 +85,14 @@ class Scheduler:
             thread.join(0.01)
 
     def _submit(self, call: _Call) -> None:
+        if call.is_from_daemon and _is_exiting():
+            raise ThrowError(_EXITING)
         with self._lock:
             self._arrivals.append(call)
             self._calls.add(call)
             if not self._is_serving:
                 # Not a daemon: one that is killed inside torch at exit aborts the process.
-                self._thread = threading.Thread(target=self._serve, name="throw", daemon=False)
+                self._thread = threading.Thread(target=self._serve, name=_THREAD, daemon=False)
                 self._thread.start()
                 self._is_serving = True
 
@@ -106,9 +112,19 @@ class Scheduler:
                 for call, search in searches.items():
                     if search.need and (call.has_returned or call.is_abandoned()):
                         search.end(CancelledError())
+                    elif search.need and call.is_from_daemon and _is_exiting():
+                        search.end(ThrowError(_EXITING))
                 driver.run_round()
             except BaseException as error:  # No caller may be left waiting for ever.
                 driver.close(error if isinstance(error, Exception) else ThrowError(repr(error)))
+
+
+def _is_exiting() -> bool:
+    """Whether only our own threads keep the process alive, which a daemon's calls must not."""
+    if threading.main_thread().is_alive():
+        return False
+    threads = threading.enumerate()
+    return all(each.daemon or each.name == _THREAD or not each.is_alive() for each in threads)
 
 
 def _unwrap(outcome: Result | Exception) -> Result:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
@@ -12,10 +11,11 @@ from typing import Any, TypeVar
 
 from langchain_throw.answers.thinking import split_thinking
 from langchain_throw.errors import OutOfMemoryError, ThrowError
-from langchain_throw.scheduling.votes import read_votes
+from langchain_throw.scheduling.budget import TokenBudget
 from langchain_throw.scheduling.extension import Extension
 from langchain_throw.scheduling.jobs import Job, Report, Result, Usage
 from langchain_throw.scheduling.steps import SampledStep, StepSplitter
+from langchain_throw.scheduling.votes import read_votes
 from langchain_throw.search import events
 from langchain_throw.search.branches import Branch, Step
 from langchain_throw.search.commands import Extend, Fork, Stop
@@ -62,7 +62,10 @@ class Search:
         self.held_bytes = job.prompt_tokens * job.token_bytes
         """The most KV memory so far: a cache keeps the room that it has grown to."""
         self._report, self._offload = report, offload
-        self._branches = [Branch((index,)) for index in range(job.strategy.n)]
+        self._branches = [
+            Branch((i,), aggregate=job.scorer.aggregate) for i in range(job.strategy.n)
+        ]
+        self._budget = TokenBudget(job.token_budget, job.question.max_tokens)
         self._splitters: dict[Branch, StepSplitter] = {}
         self._ended: list[Branch] = []
         self._read_answer = cache(partial(job.read_answer, job.question.text))
@@ -124,10 +127,15 @@ class Search:
         job.scorer.start(job.question, self._branches)
 
     def _extend(self, command: Extend) -> _Coroutine[None]:
-        if (allowance := self._allowance(command.branches)) < 1:
+        if limits := self._budget.grant(command, self._branches):
+            extension = Extension.of(command, self._splitters, self.job.scorer.cost, limits)
+        elif limits := self._budget.grant_reserve(self._branches):
+            # Sharing the rest equally would leave all unfinished, so a few run to their end.
+            splitters = {branch: self._splitters[branch] for branch in limits}
+            extension = Extension(splitters, limits, "never", is_tentative=False)
+        else:
             return (yield from self._interrupt("token_budget"))
-        self.running_branches = len(command.branches)
-        extension = Extension.of(command, self._splitters, self.job.scorer.cost, allowance)
+        self.running_branches = len(limits)
         while (ends := extension.ends()) is None:
             if self._is_overdue():
                 return (yield from self._interrupt("timeout"))
@@ -137,14 +145,7 @@ class Search:
                 self._splitters[branch].add(token)
         yield from self._advance_to(ends)
         if self.job.reports_progress:
-            self._report(events.Advanced(events.snapshot(command.branches)))
-
-    def _allowance(self, branches: Sequence[Branch]) -> float:
-        """An equal share of the tokens left, so that no order of arrival can overspend."""
-        if self.job.token_budget == math.inf:
-            return math.inf
-        unseen = sum(self._splitters[branch].length - branch.length for branch in branches)
-        return (self.job.token_budget - self.usage.policy_tokens + unseen) // len(branches)
+            self._report(events.Advanced(events.snapshot(limits)))
 
     def _account_for_memory(self) -> None:
         if not self.job.token_bytes:

@@ -53,7 +53,9 @@ class BeamSearch(_Baseline):
                 yield Extend(stepping, math.inf, "each_at_its_step", is_tentative=True)
             yield Scored(stage, snapshot(beam))
             # Fewer than 2N more can finish, whichever of these they descend from.
-            if self.early_stop and (needless := self.selection.needless(branches, 2 * self.n)):
+            needless = self.selection.needless(branches, 2 * self.n) if self.early_stop else []
+            # A hopeless branch still counts towards the N that end the search, so all stop or none.
+            if needless and needless == still_open(branches):
                 bounded = True
                 yield from prune(needless, "bound")
             has_enough = sum(branch.status == "finished" for branch in branches) >= self.n

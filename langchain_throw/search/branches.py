@@ -5,12 +5,17 @@ from __future__ import annotations
 import math
 import sys
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from statistics import fmean
 from typing import Literal
 
 Path = tuple[int, ...]
 """A branch's place in the tree: (2, 1) is the second fork of the third sample."""
 
 Status = Literal["open", "finished", "pruned", "forked"]
+Aggregate = Literal["product", "min", "mean"]
+"""How a PRM's authors turn step scores into a solution's. The bound needs a score that never rises,
+so "mean" is the lowest that the running mean has been."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ class Branch:
     status: Status = "open"
     steps: list[Step] = field(default_factory=list)
     log_score: float = 0.0
+    aggregate: Aggregate = "product"
     length: int = 0
     """Tokens so far, those of an incomplete step included."""
     tail: str = ""
@@ -59,7 +65,7 @@ class Branch:
 
     @property
     def score(self) -> float:
-        """The product of the step scores."""
+        """The aggregate of the step scores."""
         return math.exp(self.log_score)
 
     @property
@@ -72,7 +78,22 @@ class Branch:
 
     def add_step(self, step: Step) -> None:
         self.steps.append(step)
-        self.log_score += math.log(max(step.score, sys.float_info.min))
+        value = step.score
+        if self.aggregate == "mean" and not step.is_unread:
+            value = fmean(each.score for each in self.steps)
+        log_value = math.log(max(value, sys.float_info.min))
+        if self.aggregate == "product":
+            self.log_score += log_value
+        else:
+            self.log_score = min(self.log_score, log_value)
+
+    def score_within(self, tokens: int) -> float | None:
+        """The score of the steps that are complete within this many tokens, if there are any."""
+        start = Branch(self.path, aggregate=self.aggregate)
+        for step, end in zip(self.steps, accumulate(s.tokens for s in self.steps), strict=True):
+            if end <= tokens:
+                start.add_step(step)
+        return start.score if start.steps else None
 
     def fork(self, index: int) -> Branch:
         return replace(self, path=(*self.path, index), steps=list(self.steps))

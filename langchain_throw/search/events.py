@@ -66,7 +66,7 @@ class Classified:
     indicator: float
     difficulty: Difficulty
     by: Literal["scores", "agreement"] = "scores"
-    """The indicator is the share of the branches that score low, or that miss the leading answer."""
+    """The indicator is the share of branches that score low, or that lack the leading answer."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from langchain_throw.search.branches import Branch, Calculation
+from langchain_throw.search.branches import Aggregate, Branch, Calculation
 
 POLL_SECONDS = 0.02
 """The longest that a round may block with nothing to compute, so that deadlines are noticed."""
@@ -105,6 +105,7 @@ class Scorer(Protocol):
     """The defaults suit a scorer that keeps nothing between steps."""
 
     cost: Cost = "free"
+    aggregate: Aggregate = "product"
 
     @property
     def feature_layers(self) -> tuple[int, ...] | None:

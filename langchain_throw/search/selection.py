@@ -31,10 +31,12 @@ class HighestScore:
         return None if best is None else (best, best.score)
 
     def needless(self, branches: Sequence[Branch], max_forks: int) -> list[Branch]:
-        # A product of scores only falls, for a branch and for its forks alike.
+        # A score only falls, for a branch and for its forks alike.
         if (choice := self.choose(branches)) is None:
             return []
-        return [b for b in branches if b.is_open and b.steps and b.log_score <= choice[0].log_score]
+        # A draw goes to the shorter solution, which an open branch may yet be.
+        best = choice[0].log_score, -choice[0].length
+        return [b for b in branches if b.is_open and b.steps and (b.log_score, -b.length) <= best]
 
 
 @dataclass(frozen=True)

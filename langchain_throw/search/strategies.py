@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
 from typing import Protocol
 
 from langchain_throw.search.branches import Branch, rank
@@ -151,7 +150,6 @@ def _classify(branches: Sequence[Branch], settings: ThrowSettings) -> Classified
 
 def _is_low(branch: Branch, settings: ThrowSettings) -> bool:
     """Judged on the steps that are complete within L1."""
-    ends = accumulate(step.tokens for step in branch.steps)
-    steps = zip(branch.steps, ends, strict=True)
-    scores = [step.score for step, end in steps if end <= settings.stage1_tokens]
-    return not scores or math.prod(scores) < settings.score_threshold
+    score = branch.score_within(settings.stage1_tokens)
+    # Logarithms round, which must not put a score that equals the threshold under it.
+    return score is None or score < settings.score_threshold * (1 - 1e-12)

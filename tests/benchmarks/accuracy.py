@@ -16,8 +16,8 @@ from statistics import fmean
 
 from filelock import FileLock
 
+from langchain_throw.evaluation.columns import Problem
 from langchain_throw.evaluation.intervals import accuracy_interval, difference_interval
-from langchain_throw.evaluation.problems import Problem
 from langchain_throw.evaluation.recordings import Pool, Sample
 from langchain_throw.evaluation.records import is_right
 from langchain_throw.evaluation.replay import replay_pool

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 from langchain.agents import create_agent
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -13,7 +13,7 @@ from llama_index.core.llms import ChatMessage, ImageBlock
 
 from langchain_throw import create_math_tool, llama_index
 from langchain_throw.errors import InputError
-from langchain_throw.middleware import MathRouterMiddleware, looks_like_math
+from langchain_throw.middleware import MathRouterMiddleware, looks_like_math, stands_alone
 from langchain_throw.search.baselines import SampleAndSelect
 from langchain_throw.search.selection import HighestScore
 from tests.agents import calls_the_tool, scripted_model
@@ -40,6 +40,7 @@ def run(runnable, is_async, *arguments):
         ([solution([0.9], None)], {}, "No answer: the solver did not reach one"),
         ([solution([1] * 9, 7)], {"token_budget": 3}, "No answer: the solver ran out of tokens"),
         ([solution([1], 7), solution([1] * 9, 8)], {"token_budget": 6}, "best answer so far"),
+        ([solution([1], "N/A")], {}, "data is missing"),
         ([solution([1] * 999, 7)], {}, "[...]"),
     ],
 )
@@ -74,7 +75,7 @@ def test_the_middleware_routes_math_and_leaves_the_rest(reasoner, is_async):
 
     def solve(conversation):
         heard.append([message.text for message in conversation])
-        return reply_from([solution([1], 4 if "2 + 2" in conversation[-1].text else None)])
+        return reply_from([solution([1], 4), solution([1], 4 if "2 + 2" in heard[-1][0] else 5)])
 
     agent = create_agent(
         scripted_model(calls_the_tool("?"), "Hello.", "I will try."),
@@ -88,7 +89,7 @@ def test_the_middleware_routes_math_and_leaves_the_rest(reasoner, is_async):
         for text in ("Hi!", "What is 2 + 2?", "What is 3 + 3?")
     ]
     assert replies == ["Hello.", "The answer is 4", "I will try."]
-    assert heard[0] == ["Hi!", "Hello.", "What is 2 + 2?"]
+    assert heard == [["What is 2 + 2?"], ["What is 3 + 3?"]]
 
 
 @pytest.mark.parametrize(
@@ -98,6 +99,11 @@ def test_the_middleware_routes_math_and_leaves_the_rest(reasoner, is_async):
         ("What is 17*23?", True),
         ("Solve 2x + 3 = 7.", True),
         (r"Simplify \frac{6}{8}.", True),
+        ("1234*5678", True),
+        ("555-1234", False),
+        ("How much did I spend between March 3 and March 10?", False),
+        ("How many orders came in between 2019 and 2023?", False),
+        ("How long is the gap between flight 212 and flight 48?", False),
         ("What is the capital of France?", False),
         ("How many tickets came in on 2024-03-15?", False),
         ("Find flights for 2 adults on 12 May.", False),
@@ -124,3 +130,32 @@ async def test_llama_index_gives_the_reasoners_solution_every_way(reasoner):
     assert tool.call(problem="?").content.startswith("No answer")
     with pytest.raises(InputError, match="'image'"):
         llm.chat([ChatMessage(blocks=[ImageBlock(image=b"cat")])])
+
+
+@pytest.mark.parametrize(
+    ("text", "is_alone"),
+    [
+        ("I paid $12 for 3 pens. How much is that for each?", True),
+        ("What is 15% of 2,340?", True),
+        ("What is that times 3 + 2?", False),
+        ("What is 15% of my salary, plus 200?", False),
+        ("How much did we spend on the 3 servers with 64 GB?", False),
+        ("And what is 2 * 3 more?", False),
+        ("Take the previous answer. What is 2 + 2 of those?", False),
+    ],
+)
+def test_what_stands_alone(text, is_alone):
+    assert stands_alone(text) == is_alone
+
+
+def test_a_history_with_a_tool_call_is_read(reasoner):
+    call = calls_the_tool("Three fours?")
+    result = ToolMessage("12", tool_call_id=call.tool_calls[0]["id"], name="solve_math")
+    history = [HumanMessage("Three fours?"), call, result, AIMessage("12"), HumanMessage("Twice?")]
+    flat = [HumanMessage("Three fours?\n\nResult of solve_math: 12"), *history[-2:]]
+    assert reasoner.invoke(history).text == reasoner.invoke(flat).text
+
+
+def test_binding_tools_says_what_to_do_instead(reasoner):
+    with pytest.raises(NotImplementedError, match="create_math_tool"):
+        reasoner.bind_tools([create_math_tool(reasoner)])

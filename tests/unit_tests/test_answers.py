@@ -3,7 +3,9 @@
 import json
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -11,10 +13,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from langchain_throw.answers import extract_answer, helper_client, same_answer
+from langchain_throw.answers.assumptions import answer_to
+from langchain_throw.answers.extraction import DECLINED
+from langchain_throw.answers.voting import canonical_answers
 
 CASES = [
     json.loads(line)
-    for line in Path(__file__).with_name("answer_cases.jsonl").read_text("utf-8").splitlines()
+    for name in ("answer_cases.jsonl", "reported_answer_cases.jsonl")
+    for line in Path(__file__).with_name(name).read_text("utf-8").splitlines()
 ]
 SAME = [
     (r"\frac{1}{2^{80}}", "2^{-80}"),
@@ -55,6 +61,16 @@ SAME = [
     (r"\begin{pmatrix} 1/2 \\ 2 \end{pmatrix}", r"\begin{pmatrix}0.5\\2\end{pmatrix}"),
     ("9^{9^{9^9}}", "9^{9^{9^{9}}}"),
     ("x=1, y=2", "y=2, x=1"),
+    ("x = 2 or x = 3", "3, 2"),
+    ("31.5 m^2, 23.4 m", "31.5 and 23.4"),
+    ("60 mph", "60 miles per hour"),
+    ("5 square meters", r"5 \text{ m}^2"),
+    ("4 hours and 30 minutes", "4 hr 30 min"),
+    ("10-15", "10 to 15"),
+    ("101_2", "101"),
+    ("No", "no"),
+    ("C) 29", "29"),
+    ("2*sqrt(3)", r"\sqrt{12}"),
 ]
 DIFFERENT = [
     (r"\frac{x}{2^{80}}", r"\frac{x}{2^{81}}"),
@@ -85,6 +101,13 @@ DIFFERENT = [
     ("2x+3h", "2x+3"),
     ("2 or 3", "2"),
     ("listen", "silent"),
+    ("5 m", "5 m^2"),
+    ("5 km north", "5 km south"),
+    ("10% increase", "10% decrease"),
+    ("20°C", "20°F"),
+    ("€5", "$5"),
+    ("B) 29", "C) 29"),
+    ("3 apples and 4 pears", "3 pears and 4 apples"),
     ("(10^{10})!", "1"),
     ("2^{2^{40}}", "2^{2^{41}}"),
     ("", ""),
@@ -96,7 +119,29 @@ COMPARISONS = [
     *((a, b, False) for a, b in DIFFERENT),
 ]
 EXTRACTIONS = [
-    *((case["text"], case["answer"]) for case in CASES if case["kind"] == "extract"),
+    *((c["text"], c["answer"]) for c in CASES if c["kind"] == "extract" and "or_none" not in c),
+    ("Area: \\boxed{12}\nPerimeter: \\boxed{14}", "12, 14"),
+    (r"Each has \boxed{4}, so the 3 have 3 * 4 = \boxed{12}.", None),
+    (r"\boxed{4} and \boxed{9}. The final answer is \boxed{13}.", "13"),
+    (r"\boxed{3}. Wait, that is wrong. The answer is 4.", "4"),
+    (r"\boxed{3}. Wait, that is wrong.", None),
+    (r"The price is not given. \boxed{\text{N/A}}", None),
+    (r"\boxed{\text{Cannot be determined}}", None),
+    ("342 / 2,5 = 136,8 km/h\n\\boxed{136,80}", "136.80"),
+    (r"The roots are \boxed{2,3}", "2,3"),
+    ("Thinking opened by the template: \\boxed{1}</think>I cannot say.", None),
+    ('```json\n{"final_answer": 12.50}\n```', "12.50"),
+    ('{"answer": null, "reasoning": "The answer is 3?"}', None),
+    ("Answer: Yes, 91 is a multiple of 7.", "Yes"),
+    ("Answer: 91 is a prime number.", None),
+    ("Answer: He has no money left after 4 days.", None),
+    ("The answer is 3 apples and 4 pears.", "3 apples and 4 pears"),
+    ("The answer is 5 less than the total.", None),
+    ("The answer is 12. Or rather, the answer is between 3 and 4.", None),
+    ("The answer is (B) 29.", "B"),
+    ("The answer is obvious.", None),
+    ("The answers are:\n- 4\n- 9", None),
+    ("Q: What is 2 + 2?\nA: 4\nQ: And 3 + 3?", None),
     ("#### 378\nThe answer is: 378", "378"),
     (r"\boxed{\{1, 2\}}", r"\{1, 2\}"),
     (r"\boxed{3}, no wait: \boxed{4", None),
@@ -113,9 +158,9 @@ EXTRACTIONS = [
     ("The answer is: 4:00 pm", "4:00 pm"),
     ("The answer is: Evelyn", "Evelyn"),
     ("The answer is: (3, 4)", "(3, 4)"),
-    ("We add them.\nTherefore, she has $18 left.", "18"),
-    ("64 - 58 = 6\n\nMarina has 6 more ounces than Lazlo.", "6"),
-    ("x = 200 seconds\n\nSo, it takes 200 seconds to eat 800 pieces.", "200"),
+    ("We add them.\nTherefore, she has $18 left.", None),
+    ("64 - 58 = 6\n\nMarina has 6 more ounces than Lazlo.", None),
+    ("x = 200 seconds\n\nSo, it takes 200 seconds to eat 800 pieces.", None),
     (r"\boxed{40 \text{ minutes}}", "40"),
     ("3 * 4 = 12\nNext, we multiply 12 by 5.", None),
     ("First, 3 * 4 = 12.", None),
@@ -177,3 +222,46 @@ FRAGMENTS = [r"\boxed", "{", "}", "The answer is ", "#### ", "So ", *"$*=\n\\.,1
 @given(st.lists(st.sampled_from(FRAGMENTS), max_size=20).map("".join))
 def test_an_extracted_answer_is_never_empty(text):
     assert extract_answer(text) != ""
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if c.get("or_none")], ids=lambda c: c["fault"])
+def test_an_answer_that_is_hard_to_read_is_right_or_none(case):
+    answer = extract_answer(case["text"])
+    assert answer is None or same_answer(answer, case["answer"])
+
+
+@pytest.mark.parametrize("answers", [("50%", "0.5", "50"), ("5 hours", "5", "5 minutes")])
+def test_a_vote_does_not_depend_on_its_order(answers):
+    groupings = set()
+    for order in permutations(answers):
+        votes = canonical_answers(order)
+        assert sorted(Counter(map(votes.get, order)).values()) == [1, 2]
+        groupings.add(frozenset((a, b) for a in order for b in order if votes[a] == votes[b]))
+    assert len(groupings) == 1
+
+
+def test_a_helper_that_is_killed_leaves_no_false_verdict(monkeypatch):
+    assert same_answer("y + 1", "1 + y")
+    read_line = helper_client._read_line
+
+    def die_when_asked(process):
+        line = read_line(process)
+        return line if line == "ready\n" else ""
+
+    with monkeypatch.context() as patch:
+        patch.setattr(helper_client, "_read_line", die_when_asked)
+        assert not same_answer("y + 2", "2 + y")
+    assert same_answer("y + 2", "2 + y")
+
+
+@pytest.mark.parametrize(
+    ("question", "solution", "answer"),
+    [
+        ("How long is 240 km?", r"Assuming a speed of 80 km/h, it takes \boxed{3}", DECLINED),
+        ("240 km at 80 km/h?", r"Assuming a speed of 80 km/h, it takes \boxed{3}", "3"),
+        ("Up 10%, down 10%?", r"Assume the price is 100. It ends at \boxed{99}", "99"),
+        ("How fast?", r"Suppose the speed is 2v. Then \boxed{5}", "5"),
+    ],
+)
+def test_a_made_up_value_gives_no_answer(question, solution, answer):
+    assert answer_to(question, solution) == answer

@@ -31,8 +31,11 @@ def test_no_answer_is_a_failure(throw, tiny):
     [
         (["solve", " "], "Error: The question is empty"),
         (["solve", "One and one?", "--k-easy", 9], "Error: k_easy=9 cannot be kept"),
-        (["solve", "One and one?", "--max-tokens", 0], "Error: --max-tokens: Input should be greater"),
-        (["fit-prm", "missing.jsonl"], "Error: missing.jsonl cannot be read"),
+        (
+            ["solve", "One and one?", "--max-tokens", 0],
+            "Error: --max-tokens: Input should be greater",
+        ),
+        (["fit-prm", "missing.jsonl"], "Error: There is no file missing.jsonl"),
     ],
 )
 def test_bad_input_gets_one_line(throw, arguments, message):

@@ -126,7 +126,7 @@ def test_the_progress_handler_prints_each_decision(forking):
     file = io.StringIO()
     forking.invoke("?", {"callbacks": [ThrowProgressHandler(file)]})
     starts = [line.split()[1] for line in file.getvalue().splitlines()]
-    assert starts == ["Stage", "The", "Pruned", "Forked", "Stage", "No"]
+    assert starts == ["Stage", "The", "Pruned", "Forked", "Stage", "There"]
 
 
 @pytest.mark.parametrize("raise_error", [False, True])

@@ -6,9 +6,9 @@ from safetensors.torch import save_file
 
 from langchain_throw import ThrowReasoner
 from langchain_throw.errors import InputError, ModelLoadError
+from langchain_throw.evaluation.columns import Problem
 from langchain_throw.evaluation.fitting import auc, fit_weights, solution_scores
 from langchain_throw.evaluation.head_training import HeadTraining
-from langchain_throw.evaluation.problems import Problem
 from langchain_throw.options import Options
 from langchain_throw.presets import SMOL
 from langchain_throw.rewards import head

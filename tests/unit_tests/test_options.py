@@ -3,10 +3,11 @@ import pytest
 from langchain_throw import ThrowReasoner
 from langchain_throw.engine import Engine
 from langchain_throw.options import Options
-from langchain_throw.presets import PAPER, QWEN_SMALL, SMOL
+from langchain_throw.presets import PAPER, QWEN_SMALL, SMOL, SMOL3
 from langchain_throw.runtime.linears import Int8Linear
 from langchain_throw.search.selection import HighestScore, Vote
 from langchain_throw.search.settings import ThrowSettings
+from langchain_throw.search.strategies import Widening
 
 
 @pytest.mark.parametrize(
@@ -22,6 +23,8 @@ from langchain_throw.search.settings import ThrowSettings
         ({"strategy": "majority", "selection": "highest"}, "scores nothing"),
         ({"token_budget": 7}, "under one token for each of n=8"),
         ({"strategy": "majority", "optimize": "tokens"}, "needs strategy='throw'"),
+        ({"widening": True, "k_easy": 2}, "widening needs"),
+        ({"chat_template_kwargs": {"tokenize": True}}, "not a variable of the template"),
         ({"stop": [""]}, "at least 1 character"),
         ({"base_url": "localhost:8000"}, "looks like http://"),
         ({"base_url": "http://localhost:1", "backend": "transformers"}, "Leave backend unset"),
@@ -44,15 +47,17 @@ def test_a_field_overrides_its_preset():
 @pytest.mark.parametrize(
     ("fields", "gigabytes", "preset"),
     [
-        ({}, 0, QWEN_SMALL),
-        ({}, 16, QWEN_SMALL),
-        ({}, 24, PAPER),
+        ({}, 0, SMOL3),
+        ({}, 80, SMOL3),
+        ({"model": PAPER.model}, 16, QWEN_SMALL),
+        ({"model": PAPER.model}, 24, PAPER),
+        ({"prm": QWEN_SMALL.prm}, 24, QWEN_SMALL),
         ({"prm": PAPER.prm}, 0, PAPER),
         ({"prm_base_url": "http://localhost:1"}, 0, PAPER),
         ({"prm": "smol-head"}, 80, SMOL),
     ],
 )
-def test_the_default_preset_is_the_largest_that_fits(monkeypatch, fields, gigabytes, preset):
+def test_the_preset_follows_from_what_is_named(monkeypatch, fields, gigabytes, preset):
     monkeypatch.setattr("langchain_throw.runtime.memory.total_gpu_bytes", lambda _: gigabytes * 1e9)
     assert ThrowReasoner(**fields).resolve() == preset
 
@@ -82,13 +87,17 @@ def test_a_system_message_joins_the_instruction():
     question = ThrowReasoner(preset="smol").build_question(
         [("system", "Be brief."), ("user", "One and one?")]
     )
-    assert question.messages == (("system", f"Be brief.\n\n{SMOL.system_prompt}"), ("user", "One and one?"))
+    assert question.messages == (
+        ("system", f"Be brief.\n\n{SMOL.system_prompt}"),
+        ("user", "One and one?"),
+    )
 
 
 @pytest.mark.skipif(not Int8Linear.is_available(), reason="int8 needs an x86 CPU")
 @pytest.mark.parametrize(
     ("fields", "is_int8"),
     [
+        ({}, True),
         ({"preset": "smol"}, True),
         ({"preset": "smol", "dtype": "float32"}, False),
         ({"preset": "smol", "backend": "vllm"}, False),
@@ -103,3 +112,25 @@ def test_only_the_measured_model_is_quantized_by_default(fields, is_int8):
 def test_a_published_prm_is_not_quantized_along_with_smol():
     engine = Engine(Options(preset="smol", prm="some/prm", device="cpu"))
     assert engine._prm_weights.dtype in ("bfloat16", "float32")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"k_easy": 2},
+        {"early_stop": False},
+        {"optimize": "tokens"},
+        {"selection": "highest"},
+        {"strategy": "majority"},
+        {"prm": "some/prm"},
+        {"widening": False},
+    ],
+)
+def test_widening_gives_way_to_a_setting_that_it_would_ignore(fields):
+    assert isinstance(ThrowReasoner(n=4).build_strategy(), Widening)
+    assert not isinstance(ThrowReasoner(**fields).build_strategy(), Widening)
+
+
+def test_only_the_papers_preset_has_no_calculator():
+    names = "smol3", "smol", "qwen-small", "paper"
+    assert [ThrowReasoner(preset=name).resolve().calculator for name in names] == [1, 1, 1, 0]

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from itertools import accumulate
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -18,6 +19,7 @@ from langchain_throw.rewards.prm import Prm
 from langchain_throw.runtime import memory
 from langchain_throw.runtime.cache import KVTree
 from langchain_throw.runtime.checkpoints import Checkpoint
+from langchain_throw.search.branches import Branch, Step
 from langchain_throw.search.protocols import text_of
 from tests.checkpoints import engine_on, save_tiny_checkpoint
 from tests.prm_checkpoints import LAYOUTS, SmallPrm, scores_through_forks
@@ -79,10 +81,10 @@ def test_step_tags_in_a_question_or_a_step_stay_text(small):
 
 def test_invalid_bytes_from_a_sentencepiece_policy_still_decode(tmp_path):
     checkpoint = Checkpoint(SmallPrm(tmp_path, "shepherd").folder)
-    continuation = Continuation(QUESTION, checkpoint, [], 99, None, 0)
+    continuation = Continuation(QUESTION, Mock(checkpoint=checkpoint), [], 99, None, 0, None, "")
     pieces = ["<0xC3>", "<0xA9>", "<0xA9>", "▁ки", "▁ки"]
     ids = checkpoint.tokenizer.convert_tokens_to_ids(pieces)
-    assert text_of(map(continuation.append, ids)).endswith("ки ки")
+    assert text_of(t for id in ids for t in continuation.append(id, None, 99)).endswith("ки ки")
 
 
 def test_skywork_is_recognised_by_its_tensors_and_reads_blank_lines(tmp_path):
@@ -203,7 +205,7 @@ def test_a_head_on_its_own_backbone_scores_as_on_the_policys(tiny):
 @pytest.mark.parametrize(
     ("gigabytes", "preset", "name"), [(0, QWEN_SMALL, "skywork"), (80, PAPER, "qwen")]
 )
-def test_a_reasoner_with_no_arguments_runs_its_default_models(
+def test_naming_qwen_brings_the_largest_prm_that_fits(
     tmp_path, monkeypatch, gigabytes, preset, name
 ):
     hub = {
@@ -216,13 +218,10 @@ def test_a_reasoner_with_no_arguments_runs_its_default_models(
     monkeypatch.setattr(
         "langchain_throw.runtime.checkpoints.snapshot_download", lambda name, **_: hub[name]
     )
-    with ThrowReasoner() as reasoner:
+    with ThrowReasoner(model=preset.model) as reasoner:
         metadata = reasoner.invoke("One and one?").response_metadata["throw"]
     assert (metadata["model"], metadata["prm"]) == (preset.model, preset.prm)
     assert metadata["prm_tokens"] > 0
-    hub.clear()
-    with pytest.raises(ModelLoadError, match=r'cannot be downloaded.*preset="smol"'):
-        ThrowReasoner().invoke("One and one?")
 
 
 POLICY = memory.Footprint("policy", 3.1e9, 36e3)
@@ -260,3 +259,14 @@ def test_check_prm_passes_one_that_can():
     options = ThrowReasoner(prm=lambda _, steps: [0.1 if step in wrong else 0.9 for step in steps])
     assert check_prm(options).passed
     assert not check_prm(ThrowReasoner(prm=lambda _, steps: [0.5] * len(steps))).passed
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("skywork", 0.6), ("shepherd", 0.6), ("qwen", 0.36)]
+)
+def test_each_format_scores_a_solution_as_its_authors_do(tmp_path, name, expected):
+    SmallPrm(tmp_path, name)
+    branch = Branch((0,), aggregate=load(tmp_path).aggregate)
+    for _ in range(2 if name == "qwen" else 30):
+        branch.add_step(Step("An ordinary step.\n", 0.6, 5))
+    assert branch.score == pytest.approx(expected)

@@ -56,7 +56,10 @@ def test_every_entry_point_gives_the_seeded_solution(reasoner):
 
 def test_an_unseeded_call_reports_a_seed_that_repeats_it(reasoner):
     reply = reasoner.invoke("One and one?", seed=None)
-    assert reasoner.invoke("One and one?", seed=reply.response_metadata["throw"]["seed"]).text == reply.text
+    assert (
+        reasoner.invoke("One and one?", seed=reply.response_metadata["throw"]["seed"]).text
+        == reply.text
+    )
 
 
 def test_reasoners_with_other_settings_do_not_share_cached_replies(tiny):
@@ -177,7 +180,7 @@ def test_a_solution_ends_with_the_context(reasoner):
 
 
 def test_a_model_that_cannot_be_downloaded_names_the_remedy():
-    code = "from langchain_throw import *; ThrowReasoner(model='nobody/nothing').invoke('One and one?')"
+    code = "from langchain_throw import *; ThrowReasoner(model='nobody/nothing').invoke('Two?')"
     offline = os.environ | {"HF_HUB_OFFLINE": "1"}
     run = subprocess.run([sys.executable, "-c", code], env=offline, capture_output=True, text=True)
     assert (
@@ -198,3 +201,44 @@ sys.exit(", ".join({"torch", "transformers", "sympy"} & set(sys.modules)) or 0)
 """
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (run.returncode, run.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [{"finish_reason": "length"}, {"done_reason": "length"}, {"stop_reason": "max_tokens"}],
+)
+def test_the_parser_refuses_a_reply_that_was_cut_off(ending):
+    with pytest.raises(OutputParserException, match="cut off"):
+        MathAnswerParser().invoke(AIMessage("The answer is 12", response_metadata=ending))
+
+
+def test_the_parser_refuses_an_unknown_argument():
+    with pytest.raises(ValueError, match="as_typ"):
+        MathAnswerParser(as_typ=float)
+
+
+def test_an_expression_is_answered_with_no_model():
+    code = """
+import sys
+from langchain_throw import MathAnswerParser, ThrowReasoner, create_math_tool
+reasoner = ThrowReasoner(model="nobody/nothing")
+print(*(reasoner | MathAnswerParser()).batch(["7108*719", "17.5% of 2,340 = ?", "1/2 + 1/3"]))
+print(create_math_tool(reasoner).invoke("2^10").splitlines()[1][:11])
+print("Calculator: 6 * 7 = 42" in reasoner.draw_search("6 * 7").html, "torch" in sys.modules)
+"""
+    output = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert output.splitlines() == ["5110652 409.5 5/6", "Trust: high", "True False"]
+
+
+@pytest.mark.parametrize(
+    ("question", "fields"),
+    [
+        ("1/0", {}),
+        ("9^9^9^9", {}),
+        ('__import__("os")', {}),
+        ("6 * 7", {"calculator": False}),
+        ([("system", "Work in base 8."), ("user", "6 * 7")], {}),
+    ],
+)
+def test_what_the_calculator_declines_goes_to_the_model(reasoner, question, fields):
+    assert reasoner.invoke(question, **fields).response_metadata["throw"]["backend"] != "calculator"

@@ -33,12 +33,39 @@ from tests.scripted import QUESTION
 
 DEVICES = ["cpu"] + ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.mps.is_available()
 on_each_device = pytest.mark.parametrize("device", DEVICES)
+SLIDING = ["sliding_attention", "full_attention", "sliding_attention"]
+LONG_ROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 10000.0,
+    "short_factor": [1.5] * 4,
+    "long_factor": [9.0] * 4,
+    "partial_rotary_factor": 0.5,
+}
+GRANITE = {"logits_scaling": 3, "embedding_multiplier": 5, "attention_multiplier": 0.1}
+GEMMA = {"sliding_window": 7, "layer_types": SLIDING, "final_logit_softcapping": 5.0}
+# Each with what sets it apart from Llama.
+ARCHITECTURES = [
+    ("llama", {}),
+    ("mistral", {"sliding_window": 9}),
+    ("qwen2", {}),
+    ("qwen2", {"use_sliding_window": True, "sliding_window": 8, "layer_types": SLIDING}),
+    ("qwen3", {}),
+    ("smollm3", {"no_rope_layer_interval": 2}),
+    ("phi3", {"sliding_window": 20}),
+    ("phi3", {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 256}),
+    ("granite", GRANITE | {"residual_multiplier": 0.4}),
+    ("olmo2", {}),
+    ("gemma3_text", GEMMA | {"hidden_size": 48, "query_pre_attn_scalar": 24}),
+]
+on_each_architecture = pytest.mark.parametrize(
+    ("architecture", "features"), ARCHITECTURES, ids=[name for name, _ in ARCHITECTURES]
+)
 
 
 @on_each_device
-@pytest.mark.parametrize("architecture", ["llama", "mistral", "qwen2", "qwen3"])
-def test_the_tree_gives_the_stock_logits(tmp_path, architecture, device):
-    name = save_tiny_checkpoint(tmp_path, architecture, shard_size="100KB")
+@on_each_architecture
+def test_the_tree_gives_the_stock_logits(tmp_path, architecture, features, device):
+    name = save_tiny_checkpoint(tmp_path, architecture, shard_size="100KB", **features)
     ours, stock = logits_through_forks_and_prunes(engine_on(name, device, "float32").model, name)
     torch.testing.assert_close(ours, stock, atol=1e-4, rtol=0)
 
@@ -110,7 +137,9 @@ def test_batch_mates_do_not_change_a_seeded_search(tiny, device):
 
 
 @on_each_device
-def test_rival_guesses_each_see_their_own_path(tiny, device):
+@pytest.mark.parametrize("window", [None, 3])
+def test_rival_guesses_each_see_their_own_path(tmp_path, window, device):
+    tiny = save_tiny_checkpoint(tmp_path, "mistral", sliding_window=window)
     model, stock = engine_on(tiny, device).model, Checkpoint(tiny).load_model().float()
     tree, prompt, guesses = KVTree(), [5, 6, 7], [(8,), (9,), (8, 9), (9, 9), (8, 9, 4)]
     a, b = tree.add_sequence(), tree.add_sequence()
@@ -197,15 +226,9 @@ def test_control_tokens_in_a_question_stay_text(tiny, text):
         ({"architectures": ["Qwen2ForProcessRewardModel"]}, "Qwen2ForProcessRewardModel"),
         ({"quantization_config": {"quant_method": "awq"}}, "quantized"),
         ({"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}, "dynamic"),
-        (
-            {
-                "use_sliding_window": True,
-                "max_window_layers": 1,
-                "layer_types": None,
-                "sliding_window": 8,
-            },
-            "sliding",
-        ),
+        ({"layer_types": SLIDING}, "use_sliding_window off"),
+        ({"layer_types": ["linear_attention"] * 3}, "linear_attention"),
+        ({"use_bidirectional_attention": True}, "bidirectional"),
     ],
 )
 def test_what_would_run_wrongly_is_refused_by_name(tmp_path, change, named):
@@ -259,10 +282,33 @@ def test_the_callers_idle_workers_do_not_outlast_loading(tiny):
     assert (started, left, later_sum) == (1, 0, 10**6)
 
 
-@pytest.mark.parametrize("architecture", ["llama", "mistral", "qwen2", "qwen3"])
-def test_the_norms_that_cuda_fuses_give_the_stock_logits(tmp_path, architecture):
-    model = Checkpoint(save_tiny_checkpoint(tmp_path, architecture)).load_model().float()
+@on_each_architecture
+def test_the_norms_that_cuda_fuses_give_the_stock_logits(tmp_path, architecture, features):
+    model = (
+        Checkpoint(save_tiny_checkpoint(tmp_path, architecture, **features)).load_model().float()
+    )
     expected = model(tokens := torch.tensor([[5, 6, 7]])).logits
     _fuse_norms(model)
-    assert isinstance(model.base_model.norm, torch.nn.RMSNorm)
+    assert isinstance(model.base_model.norm, torch.nn.RMSNorm) == (architecture != "gemma3_text")
     torch.testing.assert_close(model(tokens).logits, expected, atol=1e-4, rtol=0)
+
+
+def test_a_long_context_that_changes_every_position_is_not_offered(tmp_path):
+    features = {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 256}
+    assert Checkpoint(save_tiny_checkpoint(tmp_path, "phi3", **features)).context == 256
+
+
+def test_the_instruction_is_read_once_and_changes_no_token(tmp_path, monkeypatch):
+    engine = engine_on(save_tiny_checkpoint(tmp_path), n=2, max_tokens=12, seed=0)
+    monkeypatch.setattr(engine.model, "forward", forward := Mock(wraps=engine.model.forward))
+
+    def solve(text):
+        forward.reset_mock()
+        job = engine.job(engine.options.build_question([("user", text)]))
+        *_, (_, result) = run_searches([job])
+        longest = max(len(ids) for call in forward.call_args_list for _, ids in call.args[0])
+        return result.solution, longest
+
+    (first, cold), _, (again, warm) = solve("Two?"), solve("Three?"), solve("Two?")
+    assert first == again
+    assert cold > len(engine.plan.system_prompt) > warm

@@ -25,7 +25,7 @@ from langchain_throw.search.baselines import SampleAndSelect
 from langchain_throw.search.selection import HighestScore
 from tests.scripted import QUESTION, ScriptedScorer, play, solution
 
-QUESTIONS = [f"{index} + 1?" for index in range(32)]
+QUESTIONS = [f"{index} and 1?" for index in range(32)]
 
 
 @pytest.fixture
@@ -84,6 +84,11 @@ def live(kind):
     return sum(type(each) is kind for each in gc.get_objects())
 
 
+def read_the_instruction(reasoner):
+    """Its cache stays for later questions."""
+    reasoner.invoke("?", max_tokens=1)
+
+
 def texts(replies):
     return [reply.text for reply in replies]
 
@@ -101,6 +106,7 @@ def threads(reasoner, questions):
 def test_32_callers_share_rounds_and_get_the_answers_they_would_alone(
     reasoner, rounds, gather, call
 ):
+    reasoner.max_tokens = 16
     alone = texts(map(reasoner.invoke, QUESTIONS))
     assert len(set(alone)) == 32
     gather(32)
@@ -134,8 +140,10 @@ def test_a_question_that_outgrows_the_budget_alone_is_an_error(reasoner):
 
 async def test_cancelling_ainvoke_stops_the_search_within_a_round(reasoner, rounds):
     started, cancelled = threading.Event(), threading.Event()
-    rounds.before = lambda: (started.set(), cancelled.wait(60))
+    await asyncio.to_thread(read_the_instruction, reasoner)
     trees = live(KVTree)
+    rounds.trees.clear()
+    rounds.before = lambda: (started.set(), cancelled.wait(60))
     call = asyncio.create_task(reasoner.ainvoke("One and one?"))
     await asyncio.to_thread(started.wait, 60)
     call.cancel()

@@ -162,7 +162,7 @@ def test_a_token_budget_gives_the_best_answer_so_far():
     scripts = [solution([0.5], 1), solution([1] * 50, 2), solution([1] * 50, 3)]
     result, events = play(SampleAndSelect(3, HighestScore()), scripts, token_budget=21)
     assert (result.answer, result.stop_reason) == ("1", "token_budget")
-    assert result.usage.policy_tokens == 2 + 9 + 9
+    assert result.usage.policy_tokens == 21
     assert of_kind(Pruned, events)[0].reason == events[-1].stop_reason == "token_budget"
 
 

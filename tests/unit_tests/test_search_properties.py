@@ -1,16 +1,17 @@
 import random
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from langchain_throw.search.baselines import BeamSearch, SampleAndSelect
 from langchain_throw.search.events import StageStarted
 from langchain_throw.search.selection import HighestScore, Vote
 from langchain_throw.search.settings import ThrowSettings, paper_settings
-from langchain_throw.search.strategies import Throw
-from tests.scripted import of_kind, play, solution
+from langchain_throw.search.strategies import BestFirst, Throw, Widening
+from tests.scripted import ScriptedScorer, of_kind, play, solution
 
 RULES = pytest.mark.parametrize(
     "selection", [HighestScore(), Vote(True), Vote(False)], ids=["highest", "vote", "majority"]
@@ -109,3 +110,71 @@ def test_stage_two_stays_within_its_budget_for_every_n(score):
         search = replace(paper_settings(n), stage1_tokens=2)
         _, events = play(Throw(search, HighestScore()), scripts)
         assert 1 <= len(of_kind(StageStarted, events)[1].branches) <= max(1, n // 2)
+
+
+@st.composite
+def strategies(draw):
+    search = draw(throw_settings())
+    selection = draw(st.sampled_from([HighestScore(), Vote(True), Vote(False)]))
+    by_n = [kind(search.n, selection) for kind in (SampleAndSelect, BeamSearch, Widening)]
+    return draw(st.sampled_from([Throw(search, selection), BestFirst(search, selection), *by_n]))
+
+
+@settings(max_examples=600)
+@given(
+    strategy=strategies(),
+    seed=SEEDS,
+    budget=st.integers(8, 120) | st.just(float("inf")),
+    cost=st.sampled_from(["free", "new_steps", "whole_solutions"]),
+)
+@example(Throw(ThrowSettings(8, 0.5, 4, 2, 2, stage1_tokens=5), HighestScore()), 46, 60, "free")
+def test_no_strategy_or_budget_depends_on_the_order_of_arrival(strategy, seed, budget, cost):
+    steady, jittery = (
+        play(strategy, RandomScripts(seed), jitter, cost, token_budget=budget)
+        for jitter in (None, seed)
+    )
+    assert steady[1] == jittery[1]
+    assert max(steady[0].usage.policy_tokens, jittery[0].usage.policy_tokens) <= budget
+
+
+@given(strategy=strategies(), length=st.integers(4, 40), slack=st.floats(1.35, 9))
+def test_a_budget_with_room_for_one_solution_gives_an_answer(strategy, length, slack):
+    class SameLength:
+        def __getitem__(self, path):
+            return solution([0.9] * 2, 7, length)
+
+    if isinstance(strategy, SampleAndSelect | BestFirst | Widening) or slack > 2:
+        result, _ = play(strategy, SameLength(), token_budget=int(2 * length * slack))
+        assert result.answer == "7"
+
+
+def test_most_of_a_tight_budget_goes_to_solutions_that_finish():
+    scripts = [solution([0.9] * 8, answer, 10) for answer in range(8)]
+    result, _ = play(SampleAndSelect(8, Vote(False)), scripts, token_budget=600)
+    assert sum(result.votes.values()) >= 5
+
+
+@RULES
+@settings(max_examples=400)
+@given(n=st.integers(1, 8), seed=SEEDS)
+@example(n=4, seed=188)
+def test_the_bound_never_changes_beam_search(selection, n, seed):
+    assert_the_bound_is_harmless(BeamSearch(n, selection), seed)
+
+
+@pytest.mark.parametrize("aggregate", ["min", "mean"])
+@given(search=throw_settings(), seed=SEEDS)
+def test_the_bound_holds_for_every_aggregate(aggregate, search, seed):
+    with patch.object(ScriptedScorer, "aggregate", aggregate):
+        assert_the_bound_is_harmless(Throw(search, HighestScore()), seed)
+
+
+@given(n=st.integers(1, 8), seed=SEEDS)
+def test_widening_stays_within_n_and_ends_at_a_lead_of_two(n, seed):
+    result, events = play(Widening(n, Vote(False)), RandomScripts(seed))
+    started = [b.path for event in of_kind(StageStarted, events) for b in event.branches]
+    assert started == [(index,) for index in range(len(started))]
+    first, second, *_ = [*result.votes.values(), 0, 0]
+    assert min(2, n) <= len(started) <= n
+    assert first - second <= 2
+    assert first - second == 2 or len(started) == n or first - second > n - len(started)

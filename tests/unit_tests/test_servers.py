@@ -1,87 +1,20 @@
-"""Servers that fail, played by a small one on loopback. Real vLLM is in `tests/vllm_tests`."""
+"""Servers that fail."""
 
-import json
 import logging
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import time
+from email.utils import formatdate
 
 import pytest
 from langchain_core import exceptions
 from langchain_core.tracers.context import collect_runs
-from tenacity import wait_none
 
 from langchain_throw import ThrowReasoner
 from langchain_throw.errors import ModelLoadError, ServerError
-from langchain_throw.runtime.checkpoints import Checkpoint
+from langchain_throw.runtime import server as client
+from tests.fake_server import DAMAGE, SOLUTION
 from tests.prm_checkpoints import SmallPrm
 
-SOLUTION = "Two and two.\n\nThe answer is 4"
 KEY = "hunter2-secret"
-
-
-class Handler(BaseHTTPRequestHandler):
-    """Continues SOLUTION from wherever a prompt has got to, unless a fault is due."""
-
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.requests.append((self.path, self.headers["Authorization"], body))
-        fault = self.server.faults.pop(0) if self.server.faults else None
-        self.send_response(fault if isinstance(fault, int) else 200)
-        self.end_headers()
-        if isinstance(fault, int):
-            self.wfile.write(f"No: {self.headers['Authorization']}".encode())
-        elif fault == "html":
-            self.wfile.write(b"<html>")
-        elif self.path == "/pooling":
-            rows = [[[0.25, 0.75]] * ids.count(self.server.tag) for ids in body["input"]]
-            data = [{"index": index, "data": each} for index, each in enumerate(rows)]
-            self.wfile.write(json.dumps({"data": data}).encode())
-        else:
-            self.complete(body, fault)
-
-    def complete(self, body, fault):
-        tokenizer = self.server.tokenizer
-        done = tokenizer.decode(body["prompt"]).rpartition("assistant\n")[2]
-        ids = [*tokenizer.encode(SOLUTION.removeprefix(done)), tokenizer.eos_token_id]
-        for index, token in enumerate(ids[: body["max_tokens"]]):
-            if index == 3 and fault:
-                return self.fail(fault)
-            logprobs = {"token_logprobs": [-0.1], "top_logprobs": [{"a": -0.1, "b": -3.0}]}
-            self.send({"choices": [{"token_ids": [token], "logprobs": logprobs}]})
-        self.wfile.write(b"data: [DONE]\n\n")
-
-    def fail(self, fault):
-        if fault == "error event":
-            self.send({"error": {"message": "engine died", "code": 500}})
-        elif fault == "torn":
-            self.wfile.write(b'data: {"choices": [{"tok')
-        elif fault == "hang":
-            self.rfile.read(1)  # Returns when the client closes the connection.
-            self.server.hung_up.set()
-
-    def send(self, message):
-        self.wfile.write(f"data: {json.dumps(message)}\n\n".encode())
-
-    def log_message(self, *arguments):
-        pass
-
-
-@pytest.fixture
-def server(tiny, monkeypatch):
-    monkeypatch.setattr("langchain_throw.runtime.server._BACK_OFF", wait_none())
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.faults, server.hung_up = [], [], threading.Event()
-        server.tokenizer = Checkpoint(tiny).tokenizer
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server
-        server.shutdown()
-
-
-@pytest.fixture
-def remote(tiny, server):
-    with ThrowReasoner(model=tiny, base_url=f"{server.url}/v1/", n=1, max_retries=2) as reasoner:
-        yield reasoner
 
 
 def test_every_sampling_field_is_sent_and_each_request_has_its_own_seed(remote, server):
@@ -95,7 +28,7 @@ def test_every_sampling_field_is_sent_and_each_request_has_its_own_seed(remote, 
     assert all(body.items() >= neutral.items() for body in bodies)
 
 
-@pytest.mark.parametrize("fault", ["killed", "torn", "error event", "hang", 429, 503])
+@pytest.mark.parametrize("fault", ["killed", "torn", "error event", "hang", 429, 503, *DAMAGE])
 def test_a_retry_goes_on_from_the_tokens_received(remote, server, fault):
     server.faults = [fault, fault]
     reply = remote.invoke("?", request_timeout=0.5 if fault == "hang" else 60)
@@ -111,7 +44,7 @@ def test_a_retry_goes_on_from_the_tokens_received(remote, server, fault):
         (404, exceptions.ModelNotFoundError, 1, "served-model-name"),
         (429, exceptions.ModelRateLimitError, 3, "HTTP 429"),
         ("error event", exceptions.ModelAPIError, 3, "engine died"),
-        ("html", exceptions.ModelConnectionError, 3, "ended a stream early"),
+        ("html", exceptions.ModelConnectionError, 3, "damaged"),
     ],
 )
 def test_a_lasting_fault_is_a_clear_error_and_the_next_call_works(
@@ -192,3 +125,24 @@ def test_a_pooling_server_is_called_once_a_stage(remote, server, tmp_path, tiny)
         pooled.invoke("?")
     with pytest.raises(ModelLoadError, match="Qwen's format only"):
         pooled.invoke("?", prm=tiny)
+
+
+@pytest.mark.parametrize("is_date", [False, True])
+def test_retry_after_is_honoured(remote, server, monkeypatch, is_date):
+    waits, wait = [], client._wait
+    monkeypatch.setattr(client, "_wait", lambda state: waits.append(wait(state)) or 0)
+    server.faults, server.retry_after = [429], formatdate(time.time() + 60) if is_date else "60"
+    assert remote.invoke("?").text == SOLUTION
+    assert waits == [pytest.approx(60, abs=30)]
+
+
+def test_a_wait_of_an_hour_is_an_error_and_not_a_hang(remote, server):
+    server.faults, server.retry_after = [429], "3600"
+    with pytest.raises(exceptions.ModelRateLimitError, match="a wait of 3600 s"):
+        remote.invoke("?")
+
+
+def test_a_temperature_that_vllm_refuses_is_named_first(remote, server):
+    with pytest.raises(exceptions.ModelInvalidRequestError, match="at most 2"):
+        remote.invoke("?", temperature=2.5)
+    assert not server.requests
