@@ -8,7 +8,7 @@ from langchain_throw import ThrowReasoner, create_math_tool
 
 QUESTION = "Tom has 3 apples and buys 4 more. How many apples does he have?"
 
-tool = create_math_tool(ThrowReasoner(preset="smol", timeout=120))
+tool = create_math_tool(ThrowReasoner(timeout=120))
 
 if len(sys.argv) == 1:
     print(tool.invoke({"problem": QUESTION}))  # What an agent's model would read.

@@ -2,11 +2,11 @@
 
 from langchain_throw import MathAnswerParser, ThrowReasoner
 
-reasoner = ThrowReasoner(preset="smol", seed=0)
+reasoner = ThrowReasoner(seed=0)
 chain = reasoner | MathAnswerParser()
 print(chain.invoke("Tom has 3 apples and buys 4 more. How many apples does he have?"))
 
-reply = reasoner.invoke("Pens cost $3 each. How much do 14 pens cost?")
+reply = reasoner.invoke("Pens cost $3.79 each. How much do 143 pens cost?")
 result = reply.response_metadata["throw"]
 print(reply.text)
 print(f"Answer: {result['answer']}, from the votes {result['votes']}")

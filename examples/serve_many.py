@@ -19,7 +19,7 @@ async def main(**settings):
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--preset", default="smol")
+parser.add_argument("--preset", default="smol3")
 parser.add_argument("--base-url")
 parser.add_argument("--prm-base-url")
 asyncio.run(main(**vars(parser.parse_args())))

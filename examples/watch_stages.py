@@ -5,7 +5,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langchain_throw import ThrowCallbackHandler, ThrowReasoner
 
 QUESTION = "A baker packs 7 trays of 12 rolls and sells 59 of them. How many rolls are left?"
-reasoner = ThrowReasoner(preset="smol", seed=0)
+reasoner = ThrowReasoner(preset="smol", seed=0)  # This preset has both stages, and prunes.
 
 
 class Watcher(ThrowCallbackHandler):

@@ -64,7 +64,11 @@ class _Piece:
 
 
 def draw(
-    question: str, options: Options, result: Result, history: Sequence[events.Event], model: str
+    question: str,
+    options: Options,
+    result: Result,
+    history: Sequence[events.Event],
+    model: str | None = None,
 ) -> SearchPicture:
     started = {b.path for e in history if isinstance(e, events.StageStarted) for b in e.branches}
     branches = [b for b in result.branches if b.path in started or b.length] or result.branches
@@ -94,7 +98,7 @@ def draw(
         question=question,
         result=result,
         plan=plan,
-        model=model,
+        model=model or plan.model,
         has_stages=has_stages,
         lanes=lanes,
         longest=max(1, *lengths.values()),

@@ -149,7 +149,7 @@ def _text(value: Any) -> str:
     if isinstance(value, list):
         parts = [*map(_text, value)]
         return parts[0] if len(parts) == 1 else ", ".join(part.strip("$") for part in parts)
-    return str(value).strip()
+    return str(value).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 def _is_label(text: str) -> bool:

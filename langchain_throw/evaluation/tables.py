@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import json
+import logging
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from langchain_throw.errors import InputError
+
+logger = logging.getLogger("langchain_throw")
 
 _BINARY_FORMATS = {
     b"PK\x03\x04": "a workbook or a zip archive",
@@ -22,8 +25,8 @@ _BINARY_FORMATS = {
 }
 # What JSON makes of \frac, \boxed, \times, \right or \neq with one backslash.
 _SWALLOWED_BACKSLASH = re.compile(
-    r"[\b\f][a-z]|\t(?:imes|ext|heta|an|o|frac|riangle|au|ilde)(?![a-z]{3})"
-    r"|\r(?:ight|ho|angle|floor|ceil)|\n(?:eq|abla|otin|mid|leq|geq)\b"
+    r"[\b\f][a-z]+|\t(?:imes|ext[a-z]{0,2}|heta|an|o|frac|riangle|au|ilde)(?![a-z])"
+    r"|\r(?:ight(?:arrow)?|ho|angle|floor|ceil)(?![a-z])|\n(?:eq|abla|otin)(?![a-z])"
 )
 _SPACE = re.compile(r"[\s,]*")
 
@@ -52,7 +55,9 @@ def read_rows(path: Path, is_header: Callable[[str, list[str]], bool]) -> list[R
             f"{path}, line {line}: the text is not UTF-8. Save it as UTF-8 (in Excel, 'CSV UTF-8')."
         ) from error
     text = re.sub(r"\r\n?", "\n", text)
-    is_json = re.match(r"\s*(\{|\[\s*[]{\d\"])", text)
+    if text.lstrip().startswith("```"):  # Pasted from a chat. The lines keep their numbers.
+        text = re.sub(r"^```\w*$", "", text, flags=re.MULTILINE)
+    is_json = re.match(r"\s*(?:(?://|#).*\n)?(\{|\[\s*[]{\d\"])", text)
     return [*(_json_rows(path, text) if is_json else _csv_rows(path, text, is_header))]
 
 
@@ -101,14 +106,23 @@ def _items(value: Any, is_whole_file: bool) -> list[Any] | None:
 
 
 def _checked(row: Row) -> Row:
-    for name, value in row.cells.items() if isinstance(row.cells, dict) else ():
-        for text in value if isinstance(value, list) else [value]:
-            if isinstance(text, str) and (found := _SWALLOWED_BACKSLASH.search(text)):
-                raise InputError(
-                    f"{row.place}: {name!r} has a single backslash in {json.dumps(found[0])}, "
-                    "which JSON reads as a control character. Write each backslash twice."
-                )
-    return row
+    if not isinstance(row.cells, dict):
+        return row
+    cells = {name: _mended(value, f"{row.place}: {name!r}") for name, value in row.cells.items()}
+    return Row(row.place, cells)
+
+
+def _mended(value: Any, place: str) -> Any:
+    if isinstance(value, list):
+        return [_mended(each, place) for each in value]
+    if not (isinstance(value, str) and (found := _SWALLOWED_BACKSLASH.search(value))):
+        return value
+    slip = f"{place} has a single backslash in {json.dumps(found[0])}"
+    if "\\" not in value:
+        raise InputError(f"{slip}, which JSON reads as a control character. Write each one twice.")
+    # Amid other LaTeX the meaning is sure, and MATH itself has such a slip.
+    logger.warning("%s. It is read as LaTeX.", slip)
+    return _SWALLOWED_BACKSLASH.sub(lambda match: json.dumps(match[0])[1:-1], value)
 
 
 def _csv_rows(path: Path, text: str, is_header: Callable[[str, list[str]], bool]) -> Iterator[Row]:

@@ -17,17 +17,19 @@ from typing import cast
 
 import torch
 from torch import nn
+from torch.nn.functional import pad
 
 from langchain_throw.errors import InputError
 
-# oneDNN and torch each keep a compiled kernel for the last 1,024 shapes, which batches of varying
-# size soon fill with a gigabyte. One pass needs under a hundred. They read these on first use.
+# oneDNN and torch each keep a compiled kernel for the last 1,024 shapes, and attention brings new
+# shapes until that is a gigabyte. One question needs about a hundred. These are read on first use.
 for _cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
     os.environ.setdefault(_cache, "256")
 
 _ROTATION_SIZE = 64
 # Without VNNI, x86 adds pairs of products in 16 bits, which 8-bit inputs would overflow.
 _INPUT_LEVELS = 63
+_EXACT_ROWS = 16
 
 
 def _has_fbgemm(*operators: str) -> bool:
@@ -56,7 +58,18 @@ class Bfloat16Linear(nn.Module):
         self._bias = None if linear.bias is None else linear.bias.detach().bfloat16()
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        rows = inputs.shape[-2] if inputs.dim() > 1 else 1
+        if spare := -rows % row_multiple(rows):
+            return self(pad(inputs, (0, 0, 0, spare)))[..., :rows, :]
         return torch.ops.mkldnn._linear_pointwise(inputs, self._packed, self._bias, "none", [], "")
+
+
+def row_multiple(rows: int) -> int:
+    """oneDNN compiles and keeps a kernel for each shape, and batches come in thousands of sizes.
+
+    Rounding the larger ones up to three significant bits leaves a few dozen.
+    """
+    return 1 if rows <= _EXACT_ROWS else 1 << (rows.bit_length() - 3)
 
 
 class HalfWeightLinear(nn.Module):

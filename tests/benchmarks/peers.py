@@ -37,7 +37,7 @@ from tests.benchmarks.ratios import speed_up
 from tests.vllm_servers import KEY, serving
 
 N = 8
-OPTIONS = Options(preset="smol", seed=0, backend="transformers")
+OPTIONS = Options(preset="smol", calculator=False, seed=0, backend="transformers")
 ENGINE = Engine(OPTIONS)
 UNQUANTIZED = choose_dtype(None, ENGINE.device)
 WARM_UP = Problem("What is 2 + 3? Reply with the number alone.", "5")
@@ -61,7 +61,7 @@ def sampled(samples):
 
 @contextmanager
 def ours(args, rows, **fields):
-    with ThrowReasoner(preset="smol", seed=0, backend="transformers", **fields) as reasoner:
+    with ThrowReasoner(**OPTIONS.model_dump(exclude_unset=True), **fields) as reasoner:
 
         def solve(problem):
             result = reasoner.invoke(problem.text).response_metadata["throw"]

@@ -34,7 +34,7 @@ def main():
         grades.append(
             [
                 sample.finish_reason == "stop"
-                and is_right(extract_answer("".join(sample.steps)), pool.problem)
+                and is_right(sample.answer or extract_answer("".join(sample.steps)), pool.problem)
                 for sample in pool.samples
             ]
         )

@@ -42,6 +42,7 @@ def run(monkeypatch, tmp_path, capsys, throw):
         monkeypatch.setitem(
             PRESETS, name, replace(small, search=search, selection=preset.selection)
         )
+    monkeypatch.setattr("langchain_throw.presets.SMOL3", replace(PRESETS["smol3"], widening=True))
     monkeypatch.setattr("secrets.randbits", lambda bits: 0)
     monkeypatch.chdir(shutil.copytree(EXAMPLES, tmp_path / "examples"))
 

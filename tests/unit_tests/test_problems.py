@@ -125,3 +125,9 @@ def test_excels_unicode_text_is_read_and_a_legacy_encoding_is_named(tmp_path):
     path.write_bytes(text.encode("cp1252"))
     with pytest.raises(InputError, match="line 2: the text is not UTF-8"):
         read_problems(path)
+
+
+def test_one_single_backslash_amid_doubled_ones_is_read_as_latex(tmp_path, caplog):
+    [problem] = read(tmp_path, r'{"problem": "\\sqrt{4} \times 2", "answer": 4}')
+    assert problem.text == r"\sqrt{4} \times 2"
+    assert "single backslash" in caplog.text

@@ -19,7 +19,7 @@ from langchain_throw.rewards.confidence import ConfidenceScorer
 from langchain_throw.runtime.attention import attend
 from langchain_throw.runtime.cache import KVTree
 from langchain_throw.runtime.checkpoints import Checkpoint
-from langchain_throw.runtime.linears import Int8Linear
+from langchain_throw.runtime.linears import Bfloat16Linear, Int8Linear
 from langchain_throw.runtime.model import _fuse_norms
 from langchain_throw.runtime.sampling import random_key, sample_tokens
 from langchain_throw.scheduling.driver import run_searches
@@ -312,3 +312,17 @@ def test_the_instruction_is_read_once_and_changes_no_token(tmp_path, monkeypatch
     (first, cold), _, (again, warm) = solve("Two?"), solve("Three?"), solve("Two?")
     assert first == again
     assert cold > len(engine.plan.system_prompt) > warm
+
+
+def test_bfloat16_products_come_in_few_shapes_and_keep_their_rows(monkeypatch):
+    shapes = set()
+
+    def product(inputs, *arguments):
+        shapes.add(inputs.shape)
+        return inputs
+
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", product, raising=False)
+    layer = Mock(side_effect=lambda inputs: Bfloat16Linear.forward(layer, inputs))
+    for rows in range(1, 2049):
+        assert layer(inputs := torch.rand(1, rows, 2)).equal(inputs)
+    assert len(shapes) < 50
