@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass, field
 from string import ascii_uppercase
 from typing import Any
+from unicodedata import normalize
 
 from langchain_throw.answers.extraction import DECLINED, bare_answer, marked_answer
 from langchain_throw.errors import InputError
@@ -149,7 +150,7 @@ def _text(value: Any) -> str:
     if isinstance(value, list):
         parts = [*map(_text, value)]
         return parts[0] if len(parts) == 1 else ", ".join(part.strip("$") for part in parts)
-    return str(value).replace("\N{NO-BREAK SPACE}", " ").strip()
+    return normalize("NFC", str(value)).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 def _is_label(text: str) -> bool:

@@ -50,6 +50,9 @@ def check_against_the_local_runtime(reasoner, local):
     assert theirs.usage_metadata["output_tokens"] > 4 * FORKING["stage1_tokens"]
     confidences = [reply.response_metadata["throw"]["confidence"] for reply in (ours, theirs)]
     assert confidences[1] == pytest.approx(confidences[0], abs=0.05)
+    chat = [("user", "12 * 3?"), ("assistant", "12 * 3 = 36"), ("user", "7108 * 719?")]
+    ours, theirs = (each.invoke(chat, n=1, temperature=0) for each in (local, reasoner))
+    assert "7108 * 719 = 5110652" in theirs.text == ours.text
     replies = reasoner.batch([STORY] * 2, n=1, max_tokens=16)
     assert (
         replies[0].text
