@@ -7,7 +7,7 @@ import threading
 from collections.abc import AsyncIterator, Iterator, Sequence
 from concurrent.futures import as_completed
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
+from typing import Any, Literal, NoReturn, Self
 
 from langchain_core.callbacks import (
     AsyncCallbackManagerForLLMRun,
@@ -27,17 +27,16 @@ from langchain_core.runnables import RunnableConfig, get_config_list
 from langchain_core.runnables.config import ContextThreadPoolExecutor
 from pydantic import ConfigDict, Field, SecretStr
 
+from langchain_throw.assembly.engine import Engine
+from langchain_throw.assembly.expressions import ExpressionEngine, engine_for
 from langchain_throw.callbacks import EventSender
+from langchain_throw.config.options import Options
+from langchain_throw.config.plan import Plan
 from langchain_throw.display.picture import SearchPicture, draw
-from langchain_throw.expressions import ExpressionEngine, engine_for
 from langchain_throw.messages import as_chunk, as_turns, langchain_errors, reply_chunk
-from langchain_throw.options import Options
+from langchain_throw.models.cache import ModelCache
+from langchain_throw.scheduling.jobs import Job, Result
 from langchain_throw.search.events import Event
-from langchain_throw.sharing import Holder
-
-if TYPE_CHECKING:
-    from langchain_throw.engine import Engine
-    from langchain_throw.scheduling.jobs import Job, Result
 
 # LangChain's default is a few threads for each core, too few to fill a round. These only wait.
 _BATCH_THREADS = 64
@@ -58,7 +57,7 @@ class ThrowReasoner(Options, BaseChatModel):
     streaming: bool = False
     """Accepted as by other chat models. There is no text to stream until a winner is chosen."""
     # A field, because `configurable_fields` rebuilds the model from its fields for each call.
-    loaded_models: Holder = Field(default_factory=Holder, exclude=True, repr=False)
+    loaded_models: ModelCache = Field(default_factory=ModelCache, exclude=True, repr=False)
 
     def close(self) -> None:
         """Free the weights, unless another reasoner holds them. A later call loads them again."""
@@ -66,12 +65,14 @@ class ThrowReasoner(Options, BaseChatModel):
 
     def draw_search(self, input: LanguageModelInput, **settings: Any) -> SearchPicture:
         """Solve a problem, and picture the search. It calls no callbacks and uses no cache."""
-        options, messages = self._options(None, settings), self._convert_input(input).to_messages()
+        plan, messages = self._plan(None, settings), self._convert_input(input).to_messages()
         history: list[Event] = []
         with langchain_errors():
-            engine, job = self._prepare(messages, options)
+            engine, job = self._prepare(messages, plan)
             result = engine.scheduler.solve(job, history.append)
-        return draw(job.question.text, options, result, history, engine.describe(result)["model"])
+        return draw(
+            job.question.text, engine.plan, result, history, engine.describe(result)["model"]
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -93,7 +94,7 @@ class ThrowReasoner(Options, BaseChatModel):
         **kwargs: Any,
     ) -> ChatResult:
         run = run_manager or CallbackManagerForLLMRun.get_noop_manager()
-        chunk = self._solve(messages, self._options(stop, kwargs), run)
+        chunk = self._solve(messages, self._plan(stop, kwargs), run)
         run.on_llm_new_token(chunk.text, chunk=chunk)
         return _as_result(chunk)
 
@@ -105,7 +106,7 @@ class ThrowReasoner(Options, BaseChatModel):
         **kwargs: Any,
     ) -> ChatResult:
         run = run_manager or AsyncCallbackManagerForLLMRun.get_noop_manager()
-        chunk = await self._asolve(messages, self._options(stop, kwargs), run)
+        chunk = await self._asolve(messages, self._plan(stop, kwargs), run)
         await run.on_llm_new_token(chunk.text, chunk=chunk)
         return _as_result(chunk)
 
@@ -118,7 +119,7 @@ class ThrowReasoner(Options, BaseChatModel):
         **kwargs: Any,
     ) -> Iterator[ChatGenerationChunk]:
         run = run_manager or CallbackManagerForLLMRun.get_noop_manager()
-        yield self._solve(messages, self._options(stop, kwargs), run)
+        yield self._solve(messages, self._plan(stop, kwargs), run)
 
     async def _astream(
         self,
@@ -128,7 +129,7 @@ class ThrowReasoner(Options, BaseChatModel):
         **kwargs: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
         run = run_manager or AsyncCallbackManagerForLLMRun.get_noop_manager()
-        yield await self._asolve(messages, self._options(stop, kwargs), run)
+        yield await self._asolve(messages, self._plan(stop, kwargs), run)
 
     def stream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
@@ -192,49 +193,44 @@ class ThrowReasoner(Options, BaseChatModel):
         if self.custom_get_token_ids:
             return self.custom_get_token_ids(text)
         with langchain_errors():
-            tokenizer = self._engine().checkpoint.tokenizer
-        return tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).ids
+            return Engine(Plan.of(self), self.loaded_models).backend.token_ids(text)
 
     def get_num_tokens_from_messages(
         self, messages: list[BaseMessage], tools: Sequence[Any] | None = None
     ) -> int:
         """The length of the prompt, with the chat template and the instruction."""
         with langchain_errors():
-            question = self.unchecked_question(as_turns(messages))
-            return len(self._engine().prompts.encode_unchecked(question)) if messages else 0
+            engine = Engine(Plan.of(self), self.loaded_models)
+            question = engine.plan.unchecked_question(as_turns(messages))
+            return engine.backend.count_prompt(question) if messages else 0
 
     def _solve(
-        self, messages: list[BaseMessage], options: Options, run: BaseRunManager
+        self, messages: list[BaseMessage], plan: Plan, run: BaseRunManager
     ) -> ChatGenerationChunk:
         abandoned = _batch_abandoned.get(threading.Event())
         with langchain_errors():
-            engine, job = self._prepare(messages, options)
+            engine, job = self._prepare(messages, plan)
             result = engine.scheduler.solve(job, EventSender(run).send, abandoned.is_set)
         return _as_generation(engine, result, run)
 
     async def _asolve(
-        self, messages: list[BaseMessage], options: Options, run: BaseRunManager
+        self, messages: list[BaseMessage], plan: Plan, run: BaseRunManager
     ) -> ChatGenerationChunk:
         with langchain_errors():
-            engine, job = await asyncio.to_thread(self._prepare, messages, options)
+            engine, job = await asyncio.to_thread(self._prepare, messages, plan)
             result = await engine.scheduler.asolve(job, EventSender(run).asend)
         return _as_generation(engine, result, run)
 
     def _prepare(
-        self, messages: list[BaseMessage], options: Options
+        self, messages: list[BaseMessage], plan: Plan
     ) -> tuple[Engine | ExpressionEngine, Job]:
-        question = options.build_question(as_turns(messages))
-        engine = engine_for(question, options, self.loaded_models)
+        question = plan.question(as_turns(messages))
+        engine = engine_for(question, plan, self.loaded_models)
         return engine, engine.job(question)
 
-    def _engine(self) -> Engine:
-        from langchain_throw.engine import Engine
-
-        return Engine(self, self.loaded_models)
-
-    def _options(self, stop: list[str] | None, overrides: dict[str, Any]) -> Options:
+    def _plan(self, stop: list[str] | None, overrides: dict[str, Any]) -> Plan:
         settings = {name: value for name, value in overrides.items() if name != "stream"}
-        return self.overridden(**settings, **{} if stop is None else {"stop": stop})
+        return Plan.of(self.overridden(**settings, **{} if stop is None else {"stop": stop}))
 
     @property
     def _llm_type(self) -> str:
@@ -242,19 +238,19 @@ class ThrowReasoner(Options, BaseChatModel):
 
     @property
     def _identifying_params(self) -> dict[str, Any]:
-        return self.settings()
+        return Plan.of(self).settings()
 
     # LangChain's versions of these two would copy a call's `api_key` to traces and cache keys.
     def _get_invocation_params(self, stop: list[str] | None = None, **kwargs: Any) -> Any:
-        return self._options(stop, kwargs).settings() | {"_type": self._llm_type}
+        return self._plan(stop, kwargs).settings() | {"_type": self._llm_type}
 
     def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
         params = self._get_invocation_params(stop, **kwargs)
         return str([*sorted(params.items()), self.output_version])
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
-        options = self._options(stop, kwargs)
-        plan, params = options.resolve(), super()._get_ls_params(options.stop, **kwargs)
+        plan = self._plan(stop, kwargs)
+        params = super()._get_ls_params(plan.options.stop, **kwargs)
         params.update(
             {"ls_provider": "throw", "ls_model_name": plan.model, "ls_max_tokens": plan.max_tokens}
         )

@@ -8,7 +8,9 @@ from typing import Any
 from langchain_core.messages import AIMessage, ToolMessage
 from pydantic import Field
 
+from langchain_throw.assembly.engine import Engine
 from langchain_throw.chat_models import ThrowReasoner
+from langchain_throw.config.plan import Plan
 from langchain_throw.errors import InputError, missing_extra
 from langchain_throw.tools import DESCRIPTION, NAME, MathProblem, Reasoner, report
 
@@ -33,12 +35,10 @@ class ThrowLLM(LLM):
 
     @property
     def metadata(self) -> LLMMetadata:
-        from langchain_throw.engine import Engine
-
-        engine = Engine(self.reasoner, self.reasoner.loaded_models)
+        engine = Engine(Plan.of(self.reasoner), self.reasoner.loaded_models)
         return LLMMetadata(
-            model_name=engine.plan.model,
-            context_window=engine.checkpoint.context,
+            model_name=engine.backend.model_name,
+            context_window=engine.backend.context,
             num_output=engine.plan.max_tokens,
             is_chat_model=True,
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from langchain_throw.expressions import CALCULATOR
+from langchain_throw.assembly.expressions import CALCULATOR
 
 Trust = Literal["high", "medium", "low", "unconfirmed"]
 

@@ -4,8 +4,9 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from langchain_throw.engine import Engine
-from langchain_throw.options import Options
+from langchain_throw.assembly.engine import Engine
+from langchain_throw.config.options import Options
+from langchain_throw.config.plan import Plan
 from langchain_throw.runtime.cache import KVTree
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -17,7 +18,7 @@ _TEMPLATE = (
 
 def engine_on(model, device="cpu", dtype="float32", **fields):
     return Engine(
-        Options(model=model, device=device, dtype=dtype, backend="transformers", **fields)
+        Plan.of(Options(model=model, device=device, dtype=dtype, backend="transformers", **fields))
     )
 
 

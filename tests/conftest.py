@@ -25,7 +25,7 @@ def reasoner(tiny):
 
 @pytest.fixture
 def server(tiny, monkeypatch):
-    monkeypatch.setattr("langchain_throw.runtime.server._BACK_OFF", wait_none())
+    monkeypatch.setattr("langchain_throw.remote.client._BACK_OFF", wait_none())
     with fake_server(Checkpoint(tiny).tokenizer) as server:
         yield server
 

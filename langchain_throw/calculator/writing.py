@@ -40,7 +40,11 @@ def written(expression: Expression, is_latex: bool = False, wants_decimal: bool 
 def is_lowest_terms(expression: Expression) -> bool:
     """Whether it is just one fraction, which cannot be reduced."""
     ratio = abs(expression.quantity.value).as_integer_ratio()
-    return expression.operations == 1 and expression.numbers == (*map(Fraction, ratio),) and ratio[1] > 1
+    return (
+        expression.operations == 1
+        and expression.numbers == (*map(Fraction, ratio),)
+        and ratio[1] > 1
+    )
 
 
 def decimal(value: Fraction) -> str:

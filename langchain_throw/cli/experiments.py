@@ -15,11 +15,12 @@ from langchain_throw.cli import tables
 from langchain_throw.cli.flags import ALL, Limit, ProblemFile, several, values_of, with_options
 from langchain_throw.cli.output import AsJson, plain, progress_bar, stdout
 from langchain_throw.cli.reports import check_folder, publish
+from langchain_throw.config.options import Options
+from langchain_throw.config.plan import Plan
+from langchain_throw.config.presets import PRESET_FILE, SMOL
 from langchain_throw.evaluation.problems import read_problems
 from langchain_throw.evaluation.records import RECORDS, SETTINGS, read_settings
 from langchain_throw.evaluation.variants import Variant, make_variants
-from langchain_throw.options import Options
-from langchain_throw.presets import PRESET_FILE, SMOL
 
 _Several = list[str] | None
 _Strategies = Annotated[_Several, several("What to measure; the first leads the report.")]
@@ -137,7 +138,7 @@ def tune(
     axes = stage1_tokens, score_threshold, hard_threshold, k_easy, k_hard, branch_factor, selection
     grid = tuning.Grid(*map(values_of, ["stage1_tokens", *_SEARCH], axes))
     recording = Recording(file, tokenizer)
-    base = Options(**recording.settings(settings)).resolve()
+    base = Plan.of(Options(**recording.settings(settings))).preset
     PRESET_FILE.check_output(out, [recording.path, settings["preset"]])
     with progress_bar() as progress:
         pools = progress.track(recording.pools(base.search.n), recording.size, description="Tuning")

@@ -11,8 +11,8 @@ from typing import Annotated, Any
 import typer
 from pydantic import TypeAdapter, ValidationError
 
+from langchain_throw.config.options import Options
 from langchain_throw.errors import InputError
-from langchain_throw.options import Options
 
 _Command = Callable[..., None]
 

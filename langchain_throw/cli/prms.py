@@ -12,9 +12,10 @@ from rich.table import Table
 
 from langchain_throw.cli.flags import ALL, Limit, ProblemFile, with_options
 from langchain_throw.cli.output import AsJson, plain, progress_bar, stderr, stdout
+from langchain_throw.config.options import Options
+from langchain_throw.config.plan import Plan
 from langchain_throw.errors import ThrowError
 from langchain_throw.evaluation.problems import read_problems
-from langchain_throw.options import Options
 
 _MODELS = ["preset", "model", "device", "dtype"]
 _PROMPT = ["system_prompt", "calculator", "thinking", "chat_template_kwargs"]
@@ -33,10 +34,10 @@ def fit_prm(
 ) -> None:
     """Fit a PRM head for a policy. Run it again to resume."""
     options, problems = Options(**settings), read_problems(file)[:limit]
-    stderr.print(plain(f"Loading {options.resolve().model}"))
+    stderr.print(plain(f"Loading {Plan.of(options).model}"))
 
-    from langchain_throw.evaluation.head_training import HeadTraining
-    from langchain_throw.rewards.head import HEAD_FILE
+    from langchain_throw.scorers.head import HEAD_FILE
+    from langchain_throw.training.heads import HeadTraining
 
     HEAD_FILE.check_output(out, [file])
     training = HeadTraining(options, problems, out)
@@ -64,7 +65,7 @@ def check_prm(
 ) -> None:
     """Check that a PRM loads, and scores wrong steps under right ones."""
     options = Options.model_validate(settings | {"prm": name or settings["prm"]})
-    stderr.print(plain(f"Loading {options.resolve().prm}"))
+    stderr.print(plain(f"Loading {Plan.of(options).prm}"))
 
     from langchain_throw.evaluation import prm_check
 

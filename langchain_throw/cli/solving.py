@@ -10,13 +10,14 @@ from typing import Annotated, Any
 import typer
 from rich.live import Live
 
+from langchain_throw.assembly.expressions import ExpressionEngine, engine_for
 from langchain_throw.cli.flags import ALL, with_options
 from langchain_throw.cli.output import AsJson, plain, stderr, stdout
 from langchain_throw.cli.stages import StageView
+from langchain_throw.config.options import Options
+from langchain_throw.config.plan import Plan
 from langchain_throw.display.picture import PICTURE_FILE, draw
 from langchain_throw.errors import NO_ANSWER_EXISTS, ThrowError
-from langchain_throw.expressions import ExpressionEngine, engine_for
-from langchain_throw.options import Options
 
 
 @with_options(ALL)
@@ -37,19 +38,19 @@ def solve(
             raise typer.BadParameter(f"No such option: {word}")
     if context.args:
         raise typer.BadParameter("Put the whole question in quotes.")
-    options = Options(**settings)
-    prepared = options.build_question([("user", question)])
+    plan = Plan.of(Options(**settings))
+    prepared = plan.question([("user", question)])
     if html:
         PICTURE_FILE.check_output(html)
-    engine, view = engine_for(prepared, options), StageView(stderr)
+    engine, view = engine_for(prepared, plan), StageView(stderr)
     if not isinstance(engine, ExpressionEngine):
-        stderr.print(plain(f"Loading {engine.plan.model}"))
+        stderr.print(plain(f"Loading {engine.backend.model_name}"))
     job = engine.job(prepared, reports_progress=True)
     with Live(view, console=stderr, redirect_stdout=False):
         outcome = engine.scheduler.solve(job, view.update)
     result = engine.describe(outcome)
     if html:
-        draw(prepared.text, options, outcome, view.history, result["model"]).save(html)
+        draw(prepared.text, engine.plan, outcome, view.history, result["model"]).save(html)
         stderr.print(plain(f"Saved {html}"))
     if as_json:
         print(json.dumps(result))

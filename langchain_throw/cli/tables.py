@@ -11,7 +11,7 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from langchain_throw.cli.output import plain
-from langchain_throw.presets import Preset
+from langchain_throw.config.presets import Preset
 
 _Row = dict[str, Any]
 

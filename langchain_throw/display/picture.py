@@ -11,9 +11,9 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from langchain_throw.config.plan import Plan
 from langchain_throw.display.narration import branch_name, narrate, without_escapes
 from langchain_throw.files import FileKind
-from langchain_throw.options import Options
 from langchain_throw.scheduling.jobs import Result
 from langchain_throw.search import events
 from langchain_throw.search.branches import Branch, Calculation
@@ -65,7 +65,7 @@ class _Piece:
 
 def draw(
     question: str,
-    options: Options,
+    plan: Plan,
     result: Result,
     history: Sequence[events.Event],
     model: str | None = None,
@@ -92,8 +92,7 @@ def draw(
         }
         for branch in branches
     ]
-    plan = options.resolve()
-    has_stages = bool(result.difficulty) and options.optimize == "latency" and not plan.widening
+    has_stages = bool(result.difficulty) and plan.traits.has_stages
     page = _TEMPLATES.get_template("picture.html").render(
         question=question,
         result=result,

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
-from langchain_throw.engine import Engine
-from langchain_throw.options import Options
-from langchain_throw.rewards.backbone_head import BackboneHead
-from langchain_throw.rewards.external import PoolingScorer
-from langchain_throw.rewards.prm import Prm
+from langchain_throw.assembly.engine import Engine
+from langchain_throw.config.options import Options
+from langchain_throw.config.plan import Plan
+from langchain_throw.policies.local import LocalBackend
+from langchain_throw.scorers.backbone_head import BackboneHead
+from langchain_throw.scorers.external import PoolingScorer
+from langchain_throw.scorers.prm import Prm
 from langchain_throw.search.branches import Branch
 from langchain_throw.search.protocols import Question, Scorer, Token
 
@@ -102,13 +106,13 @@ class PrmCheck:
 
 
 def check_prm(options: Options) -> PrmCheck:
-    engine = Engine(options.overridden(backend="transformers"))
+    engine = Engine(Plan.of(options.overridden(backend="transformers")))
     pairs = []
     for question, first, second, *fillings in _CASES:
         steps = [second.format(filling) for filling in fillings]
         right, wrong = (_score(engine, question, [first, step])[-1] for step in steps)
         pairs.append(Pair(steps[1], right, wrong))
-    scorer = _scorer(engine, options.build_question([("user", "?")]))
+    scorer = _scorer(engine, engine.plan.question([("user", "?")]))
     prm_format = scorer.layout.format.name if isinstance(scorer, Prm | PoolingScorer) else None
     published = _compare_with_card(engine) if prm_format == "qwen" else None
     passed = sum(not pair.wrong < pair.right for pair in pairs) <= _ALLOWED_MISSES
@@ -126,20 +130,21 @@ def _compare_with_card(engine: Engine) -> Published:
 
 
 def _scorer(engine: Engine, question: Question) -> Scorer:
-    scorer = engine.scorer_builder()(question)
+    engine.scoring.check()
+    scorer, backend = engine.scoring.load(question, math.inf), cast(LocalBackend, engine.backend)
     if scorer.feature_layers is None:
         return scorer
-    return BackboneHead(scorer, engine.model, engine.prompts)
+    return BackboneHead(scorer, backend.model, backend.prompts)
 
 
 def _score(engine: Engine, problem: str, steps: Sequence[str]) -> list[float]:
-    question = engine.options.build_question([("user", problem)])
+    question = engine.plan.question([("user", problem)])
     scorer, branch = _scorer(engine, question), Branch((0,))
 
     def tokens(text: str) -> list[Token]:
         if not isinstance(scorer, BackboneHead):
             return [Token(text)]
-        tokenizer = engine.checkpoint.tokenizer
+        tokenizer = cast(LocalBackend, engine.backend).checkpoint.tokenizer
         ids = tokenizer.encode(text, add_special_tokens=False)
         return [Token(tokenizer.decode(token), id=token) for token in ids]
 

@@ -13,6 +13,7 @@ from huggingface_hub import hf_hub_download
 from pydantic import BaseModel, Field, PositiveInt, TypeAdapter, ValidationError
 from tokenizers import Tokenizer
 
+from langchain_throw.config.presets import PRESETS
 from langchain_throw.errors import InputError, ModelLoadError, first_line
 from langchain_throw.evaluation.columns import Problem, problem_from
 from langchain_throw.evaluation.records import (
@@ -22,7 +23,6 @@ from langchain_throw.evaluation.records import (
     json_lines,
     read_settings,
 )
-from langchain_throw.presets import PRESETS
 from langchain_throw.search.branches import Aggregate
 
 _SEPARATOR = "\n\n"

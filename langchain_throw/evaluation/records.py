@@ -34,9 +34,7 @@ Record = dict[str, Any]
 def make_record(index: int, problem: Problem, variant: Variant, result: Result) -> Record:
     is_pool = all(len(b.path) == 1 and b.status == "finished" for b in result.branches)
     # Only a search that could stop nothing gives an unbiased sample of whole solutions.
-    is_pool &= (
-        variant.options.strategy in ("best_of_n", "majority") and not variant.options.early_stop
-    )
+    is_pool &= variant.plan.traits.keeps_every_sample and not variant.options.early_stop
     right = [is_right(branch.answer, problem) for branch in result.branches if is_pool]
     return {
         "format_version": FORMAT_VERSION,
@@ -157,7 +155,8 @@ class RunFolder:
         changes = [
             f"{name} was {value!r} and is now {settings.get(name)!r}"
             for name, value in stored.items()
-            if value != settings.get(name)
+            # A server's number format is not ours to know, though version 1 recorded one.
+            if value != settings.get(name) and (name, stored["backend"]) != ("dtype", "server")
         ]
         if changes:
             raise InputError(

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import cast
 
 from langchain_throw.answers.assumptions import answer_to
 from langchain_throw.errors import InputError
@@ -18,11 +19,15 @@ from langchain_throw.scheduling.driver import inline, run_searches
 from langchain_throw.scheduling.jobs import Job, Result
 from langchain_throw.search.branches import Branch
 from langchain_throw.search.protocols import NewSteps, Question, Scorer, StepScore, Token
-from langchain_throw.search.settings import ThrowSettings
 from langchain_throw.search.strategies import Strategy, Throw
 
 # Tuning reads the same few solutions under hundreds of settings.
 _answer_to = lru_cache(maxsize=128)(answer_to)
+
+
+@dataclass(frozen=True)
+class _Run(Token):
+    score: float = 1.0
 
 
 class _RecordedPolicy:
@@ -30,7 +35,7 @@ class _RecordedPolicy:
 
     def __init__(self, samples: Sequence[Sample]) -> None:
         self._samples = samples
-        self._runs: dict[Branch, deque[Token]] = {}
+        self._runs: dict[Branch, deque[_Run]] = {}
         self._lengths: dict[Branch, int] = {}
 
     def start(
@@ -38,7 +43,7 @@ class _RecordedPolicy:
     ) -> None:
         for branch, sample in zip(branches, self._samples, strict=False):
             steps = zip(sample.steps, sample.scores, sample.step_tokens, strict=True)
-            runs = deque(Token(text, None, score, count=count) for text, score, count in steps)
+            runs = deque(_Run(text, count=count, score=score) for text, score, count in steps)
             runs[-1] = replace(runs[-1], end=sample.finish_reason)
             self._runs[branch], self._lengths[branch] = runs, 0
 
@@ -49,7 +54,7 @@ class _RecordedPolicy:
             while runs and (room := limit - self._lengths[branch]):
                 if (run := runs.popleft()).count > room:
                     runs.appendleft(replace(run, count=run.count - int(room)))
-                    run = Token("", features=1.0, count=int(room))
+                    run = _Run("", count=int(room))
                 self._lengths[branch] += run.count
                 yield branch, run
 
@@ -68,7 +73,9 @@ class _RecordedScorer(Scorer):
 
     def score(self, steps: NewSteps) -> list[StepScore]:
         return [
-            StepScore(math.prod(run.features for run in runs), sum(run.count for run in runs))
+            StepScore(
+                math.prod(cast(_Run, run).score for run in runs), sum(run.count for run in runs)
+            )
             for _, runs in steps
         ]
 
@@ -78,14 +85,9 @@ class _Unscored(_RecordedScorer):
         return [StepScore(1.0)] * len(steps)
 
 
-def unforked(settings: ThrowSettings) -> ThrowSettings:
-    kept = min(settings.n, settings.k_hard * settings.branch_factor)
-    return replace(settings, k_hard=kept, branch_factor=1)
-
-
 def replay_pool(pool: Pool, strategy: Strategy, *, is_scored: bool = True) -> Result:
     if isinstance(strategy, Throw):
-        strategy = replace(strategy, settings=unforked(strategy.settings))
+        strategy = replace(strategy, settings=strategy.settings.unforked())
     scorer = _RecordedScorer() if is_scored else _Unscored()
     if is_scored:
         scorer.aggregate = pool.samples[0].aggregate
@@ -106,9 +108,10 @@ def replay_pool(pool: Pool, strategy: Strategy, *, is_scored: bool = True) -> Re
 
 def replay(pools: Iterable[Pool], variants: Sequence[Variant]) -> Tally:
     tally = Tally(variants, is_replay=True)
-    strategies = [variant.options.build_strategy() for variant in variants]
     for pool in pools:
-        for variant, strategy in zip(variants, strategies, strict=True):
-            result = replay_pool(pool, strategy, is_scored=variant.options.strategy != "majority")
+        for variant in variants:
+            result = replay_pool(
+                pool, variant.plan.strategy(), is_scored=variant.plan.traits.is_scored
+            )
             tally.add(make_record(pool.index, pool.problem, variant, result))
     return tally

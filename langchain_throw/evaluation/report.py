@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from langchain_throw.config.strategies import STRATEGIES
 from langchain_throw.evaluation.intervals import accuracy_interval, difference_interval
 from langchain_throw.evaluation.records import FORMAT_VERSION, Record
-from langchain_throw.evaluation.variants import TRUNCATING, Variant
+from langchain_throw.evaluation.variants import Variant
 
 Row = dict[str, Any]
 
@@ -49,7 +50,7 @@ class Tally:
             if ours.options.strategy == lead and other.n == ours.n and _is_rival(ours, other)
         ]
         pool = next((v for v in self._variants if self._has(v.name, "pass_at_1")), None)
-        throws = [variant for variant in self._variants if _has_two_stages(variant)]
+        throws = [v for v in self._variants if v.plan.traits is STRATEGIES["throw"]]
         return {
             "format_version": FORMAT_VERSION,
             **rows[self._variants[0].name],
@@ -70,12 +71,12 @@ class Tally:
 
     def _row(self, variant: Variant) -> Row:
         name, grades = variant.name, self._column(variant.name, "is_right")
-        truncates = variant.options.strategy in TRUNCATING
+        truncates = variant.is_throw
         return {
             "variant": name,
             "strategy": variant.options.strategy,
             "n": variant.n,
-            "stage1_tokens": variant.options.resolve().search.stage1_tokens if truncates else None,
+            "stage1_tokens": variant.plan.search.stage1_tokens if truncates else None,
             "problems": len(grades),
             "accuracy": fmean(grades),
             "accuracy_interval": accuracy_interval(grades),
@@ -123,14 +124,8 @@ class Tally:
         return {"variant": throw.name, "correlation": r, "levels": levels}
 
 
-def _has_two_stages(variant: Variant) -> bool:
-    options = variant.options
-    is_throw = (options.strategy, options.optimize) == ("throw", "latency")
-    return is_throw and not options.resolve().widening
-
-
 def _is_rival(ours: Variant, other: Variant) -> bool:
-    if other.options.strategy in TRUNCATING and ours.options.strategy in TRUNCATING:
+    if other.is_throw and ours.is_throw:
         same_length = other.options.stage1_tokens == ours.options.stage1_tokens
         return same_length and other.options.strategy != ours.options.strategy
     return other is not ours
@@ -145,7 +140,7 @@ def _cost_model(throw: Variant, rows: dict[str, Row]) -> list[Row]:
 
     C_policy and C_PRM, the costs of one solution, are taken from plain Best-of-N.
     """
-    settings, ours, n = throw.options.resolve().search, rows[throw.name], throw.n
+    settings, ours, n = throw.plan.search, rows[throw.name], throw.n
     if (best := rows.get(f"best_of_n n={n}")) is None:
         return []
     beam = rows.get(f"beam_search n={n}") or rows.get(f"beam_search+bound n={n}")

@@ -8,15 +8,16 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from langchain_throw.engine import Engine
+from langchain_throw.assembly.engine import Engine
+from langchain_throw.config.plan import Plan
 from langchain_throw.errors import InputError
 from langchain_throw.evaluation.columns import Problem
 from langchain_throw.evaluation.records import Record, RunFolder, make_record
 from langchain_throw.evaluation.report import Tally
 from langchain_throw.evaluation.variants import Variant
+from langchain_throw.models.cache import ModelCache
 from langchain_throw.scheduling.driver import run_searches
 from langchain_throw.scheduling.jobs import Job, Result
-from langchain_throw.sharing import Holder
 
 # These may change between a run and its resumption: no result depends on them.
 _OPERATIONAL = ("base_url", "prm_base_url", "max_retries", "request_timeout", "kv_cache_gb")
@@ -34,8 +35,8 @@ def evaluate(
     is_batched: bool = False,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Tally:
-    holder, folder, tally = Holder(), RunFolder(out), Tally(variants)
-    engine = Engine(variants[0].options, holder)
+    cache, folder, tally = ModelCache(), RunFolder(out), Tally(variants)
+    engine = Engine(variants[0].plan, cache)
     total = len(problems) * len(variants) * len(seeds)
     with folder.open(_settings(engine, variants, seeds, is_batched)):
         done = set()
@@ -54,7 +55,7 @@ def evaluate(
             for index, seed, variant in product(range(len(problems)), seeds, variants)
             if (index, variant.name, seed) not in done
         )
-        for count, record in enumerate(_run(tasks, problems, holder, is_batched), len(done) + 1):
+        for count, record in enumerate(_run(tasks, problems, cache, is_batched), len(done) + 1):
             folder.append(record)
             tally.add(record)
             on_progress(count, total)
@@ -62,14 +63,14 @@ def evaluate(
 
 
 def _run(
-    tasks: Iterator[_Task], problems: Sequence[Problem], holder: Holder, is_batched: bool
+    tasks: Iterator[_Task], problems: Sequence[Problem], cache: ModelCache, is_batched: bool
 ) -> Iterator[Record]:
     running: dict[Job, _Task] = {}
 
     def start(task: _Task) -> Job:
         index, variant, seed = task
-        options = variant.options.overridden(seed=seed)
-        job = Engine(options, holder).job(options.build_question([("user", problems[index].text)]))
+        plan = Plan.of(variant.options.overridden(seed=seed))
+        job = Engine(plan, cache).job(plan.question([("user", problems[index].text)]))
         running[job] = task
         return job
 
@@ -84,11 +85,11 @@ def _run(
 def _settings(
     engine: Engine, variants: Sequence[Variant], seeds: Sequence[int], is_batched: bool
 ) -> dict[str, Any]:
-    settings = {k: v for k, v in engine.options.settings().items() if k not in _OPERATIONAL}
+    settings = {k: v for k, v in engine.plan.settings().items() if k not in _OPERATIONAL}
     head = Path(engine.plan.prm).expanduser()
     return settings | {
-        "backend": engine.backend,
-        "dtype": engine.dtype,
+        "backend": engine.backend.name,
+        "dtype": weights.dtype if (weights := engine.backend.weights) else None,
         "prm_sha256": hashlib.sha256(head.read_bytes()).hexdigest() if head.is_file() else None,
         "variants": [variant.name for variant in variants],
         "seeds": list(seeds),
@@ -108,6 +109,6 @@ def _check_lengths(engine: Engine, problems: Sequence[Problem]) -> None:
     """Refuse a problem that cannot run now, not hours into the run."""
     for problem in problems:
         try:
-            engine.prompts.encode(engine.options.build_question([("user", problem.text)]))
+            engine.backend.check(engine.plan.question([("user", problem.text)]))
         except InputError as error:
             raise InputError(f"{problem.place}: {error}") from error

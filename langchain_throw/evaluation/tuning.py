@@ -13,13 +13,13 @@ from typing import Any, get_args
 
 import numpy as np
 
+from langchain_throw.config.presets import Preset, SelectionName
+from langchain_throw.config.strategies import SELECTIONS, STRATEGIES
 from langchain_throw.errors import InputError
 from langchain_throw.evaluation.intervals import difference_interval
 from langchain_throw.evaluation.recordings import Pool
 from langchain_throw.evaluation.records import is_right
-from langchain_throw.evaluation.replay import replay_pool, unforked
-from langchain_throw.options import SELECTIONS
-from langchain_throw.presets import Preset, SelectionName
+from langchain_throw.evaluation.replay import replay_pool
 from langchain_throw.search.baselines import SampleAndSelect
 from langchain_throw.search.settings import ThrowSettings
 from langchain_throw.search.strategies import Throw
@@ -57,7 +57,7 @@ class Grid:
             k: getattr(self, k) or {*values, getattr(base, k)} for k, values in defaults.items()
         }
         searches = {
-            unforked(replace(base, **dict(zip(axes, values, strict=True)))): None
+            replace(base, **dict(zip(axes, values, strict=True))).unforked(): None
             for values in product(*map(sorted, axes.values()))
         }
         return list(product(searches, self.selection or get_args(SelectionName)))
@@ -103,7 +103,7 @@ def _outcomes(pool: Pool, n: int, settings: Sequence[Setting]) -> Iterator[tuple
     grade = cache(lambda answer: is_right(answer, pool.problem))
     for name, selection in _BASELINES.items():
         baseline = SampleAndSelect(n, SELECTIONS[selection], early_stop=False)
-        result = replay_pool(pool, baseline, is_scored=name != "majority")
+        result = replay_pool(pool, baseline, is_scored=STRATEGIES[name].is_scored)
         yield grade(result.answer), result.usage.policy_tokens
 
     # On one problem, t_th and the two Ks only choose how many are kept: most settings coincide.

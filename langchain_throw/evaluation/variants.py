@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 
-from langchain_throw.options import Options
-
-TRUNCATING = ("throw", "random")
+from langchain_throw.config.options import Options
+from langchain_throw.config.plan import Plan
+from langchain_throw.config.strategies import STRATEGIES
 
 
 @dataclass(frozen=True)
@@ -16,9 +17,18 @@ class Variant:
     name: str
     options: Options
 
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan.of(self.options)
+
     @property
     def n(self) -> int:
-        return self.options.resolve().search.n
+        return self.plan.search.n
+
+    @property
+    def is_throw(self) -> bool:
+        """It is THROW or a variation of it, which calls a question easy or hard."""
+        return STRATEGIES[self.options.strategy].has_stages
 
 
 def make_variants(
@@ -35,18 +45,18 @@ def make_variants(
     """
     choices = [options.overridden(strategy=name) for name in strategies or [options.strategy]]
     for name in baselines:
-        plain = {} if name in TRUNCATING else {"early_stop": False, "selection": None}
+        plain = {} if STRATEGIES[name].has_stages else {"early_stop": False, "selection": None}
         choices.append(
             options.overridden(strategy=name, optimize="latency", widening=False, **plain)
         )
     variants: dict[str, Variant] = {}
     for choice, n in product(choices, sizes or [options.n]):
-        truncates = choice.strategy in TRUNCATING
+        truncates = STRATEGIES[choice.strategy].has_stages
         for length in (truncates and stage1_lengths) or [options.stage1_tokens]:
             variant = choice.overridden(n=n, stage1_tokens=length)
-            plan = variant.resolve()
-            rules = "+thrift" if choice.optimize == "tokens" else "+bound" * choice.early_stop
-            name = f"{choice.strategy}{'+widening' if plan.widening else rules} n={plan.search.n}"
+            plan = Plan.of(variant)
+            rules = plan.traits.label or "+bound" * choice.early_stop
+            name = f"{choice.strategy}{rules} n={plan.search.n}"
             if truncates and len(stage1_lengths) > 1:
                 name += f" L1={length}"
             variants.setdefault(name, Variant(name, variant))

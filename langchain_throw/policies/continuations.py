@@ -11,10 +11,10 @@ from tokenizers.decoders import DecodeStream
 
 from langchain_throw.answers.thinking import THINKING_END, THINKING_START
 from langchain_throw.calculator import Calculator
+from langchain_throw.models.files import ModelFiles
 from langchain_throw.policies.prompts import PromptEncoder
+from langchain_throw.policies.randomness import random_key
 from langchain_throw.policies.steering import Insertion, Steering
-from langchain_throw.runtime.checkpoints import Checkpoint
-from langchain_throw.runtime.sampling import random_key
 from langchain_throw.search.branches import Branch, Calculation
 from langchain_throw.search.protocols import Question, Token
 
@@ -66,8 +66,8 @@ class Continuation:
         )
 
     @property
-    def checkpoint(self) -> Checkpoint:
-        return self.prompts.checkpoint
+    def checkpoint(self) -> ModelFiles:
+        return self.prompts.files
 
     @property
     def is_inserting(self) -> bool:

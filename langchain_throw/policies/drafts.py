@@ -16,7 +16,7 @@ _LONGEST_MATCH = max(_DOUBT)
 _LONGEST_GUESS = 24
 
 
-class Phrases:
+class NgramIndex:
     """What has followed each short run of tokens, in one question's texts."""
 
     def __init__(self, prompt: Sequence[int]) -> None:
@@ -38,26 +38,26 @@ class Phrases:
         return []
 
 
-class Writer(NamedTuple):
-    phrases: Phrases
+class DraftSource(NamedTuple):
+    ngrams: NgramIndex
     ids: Sequence[int]
     room: float
     """How many tokens may be guessed."""
 
 
-def likeliest(writers: Sequence[Writer], rows: int, min_chance: float) -> list[list[Guess]]:
+def likeliest(sources: Sequence[DraftSource], rows: int, min_chance: float) -> list[list[Guess]]:
     """Share rows out among guesses. Chances fall as a guess grows, so it follows its own start."""
-    drafts: list[list[Guess]] = [[] for _ in writers]
-    endings = [tuple(writer.ids[-_LONGEST_MATCH:]) for writer in writers]
+    drafts: list[list[Guess]] = [[] for _ in sources]
+    endings = [tuple(source.ids[-_LONGEST_MATCH:]) for source in sources]
     candidates: list[tuple[float, int, Guess]] = []
 
     def grow(index: int, guess: Guess, chance: float) -> None:
-        if len(guess) < min(writers[index].room, _LONGEST_GUESS):
-            for token, share in writers[index].phrases.followers(endings[index] + guess):
+        if len(guess) < min(sources[index].room, _LONGEST_GUESS):
+            for token, share in sources[index].ngrams.followers(endings[index] + guess):
                 if chance * share >= min_chance:
                     heapq.heappush(candidates, (-chance * share, index, (*guess, token)))
 
-    for index in range(len(writers)) if rows > 0 else ():
+    for index in range(len(sources)) if rows > 0 else ():
         grow(index, (), 1.0)
     for _ in range(rows):
         if not candidates:

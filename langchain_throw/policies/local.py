@@ -10,30 +10,38 @@ from typing import NamedTuple
 
 import torch
 
+from langchain_throw.config.plan import Plan
+from langchain_throw.config.presets import SMOL, SMOL3
 from langchain_throw.errors import ThrowError
+from langchain_throw.models.cache import ModelCache
+from langchain_throw.policies.backend import CPU_BRANCHES, TokenizingBackend
 from langchain_throw.policies.continuations import Continuation
-from langchain_throw.policies.drafts import Phrases, Writer, likeliest
+from langchain_throw.policies.drafts import DraftSource, NgramIndex, likeliest
 from langchain_throw.policies.preambles import Preamble
 from langchain_throw.policies.prompts import PromptEncoder
 from langchain_throw.runtime.batch import Drafts, Guess
 from langchain_throw.runtime.cache import CachedSequence, KVTree, all_or_nothing
-from langchain_throw.runtime.devices import cheap_rows, row_cost
-from langchain_throw.runtime.features import TokenFeatures, token_features
+from langchain_throw.runtime.checkpoints import Checkpoint
+from langchain_throw.runtime.devices import cheap_rows, choose_device, choose_dtype, row_cost
+from langchain_throw.runtime.features import token_features
+from langchain_throw.runtime.loading import Loader, Weights
 from langchain_throw.runtime.model import States, TreeModel
 from langchain_throw.runtime.sampling import sample_tokens
 from langchain_throw.search.branches import Branch
-from langchain_throw.search.protocols import Question, Token
+from langchain_throw.search.protocols import Capabilities, Question, Token, TokenFeatures
 
 # A long prompt is read in pieces, which bounds a round's memory and the wait to cancel it.
 _PREFILL_TOKENS = 256
 _KEPT_PREAMBLES = 2
+# The models whose accuracy in int8 has been measured.
+_INT8 = SMOL.model, SMOL3.model
 
 
 @dataclass
 class _OpenBranch:
     continuation: Continuation
     sequence: CachedSequence
-    phrases: Phrases
+    ngrams: NgramIndex
     preamble: Preamble
 
     @property
@@ -46,9 +54,9 @@ class _OpenBranch:
         )
         return prompt[read:] + ids[max(0, read - len(prompt)) :]
 
-    def writer(self, limit: float) -> Writer:
+    def source(self, limit: float) -> DraftSource:
         ids, limit = self.continuation.ids, min(limit, self.continuation.max_tokens)
-        return Writer(self.phrases, ids, limit - len(ids) - 1 if ids else 0)
+        return DraftSource(self.ngrams, ids, limit - len(ids) - 1 if ids else 0)
 
 
 class _Draw(NamedTuple):
@@ -85,10 +93,10 @@ class LocalPolicy:
         deadline: float,
     ) -> None:
         empty = Continuation.begin(question, self.prompts, feature_layers)
-        tree, phrases = KVTree(), Phrases(empty.prompt)
+        tree, ngrams = KVTree(), NgramIndex(empty.prompt)
         preamble = self._preambles(self.prompts.preamble(question, empty.prompt))
         for branch in branches:
-            self._open[branch] = _OpenBranch(empty.fork(0), tree.add_sequence(), phrases, preamble)
+            self._open[branch] = _OpenBranch(empty.fork(0), tree.add_sequence(), ngrams, preamble)
 
     def advance(self, limits: Mapping[Branch, float]) -> list[tuple[Branch, Token]]:
         # An insertion that a limit cut in two goes on first, and needs no pass.
@@ -129,8 +137,8 @@ class LocalPolicy:
         sequence.tree.remove_sequence(sequence)
 
     def _drafts(self, limits: Mapping[Branch, float]) -> Drafts:
-        writers = [self._open[branch].writer(limit) for branch, limit in limits.items()]
-        drafts = likeliest(writers, self.cheap_rows - len(limits), row_cost(self._model.device))
+        sources = [self._open[branch].source(limit) for branch, limit in limits.items()]
+        drafts = likeliest(sources, self.cheap_rows - len(limits), row_cost(self._model.device))
         return {self._open[b].sequence: draft for b, draft in zip(limits, drafts, strict=True)}
 
     def _sample(self, draws: Sequence[_Draw], states: States) -> dict[Branch, dict[Guess, _Sample]]:
@@ -142,7 +150,7 @@ class LocalPolicy:
         tokens = sample_tokens(logits, temperatures, [keys[each] for each in positions])
         if not logits.sum().isfinite():
             raise ThrowError(
-                f"{self.prompts.checkpoint.name!r} gave logits that are not numbers in "
+                f"{self.prompts.files.name!r} gave logits that are not numbers in "
                 f"{self._model.dtype}. Some models overflow float16: try dtype='float32', or "
                 "download the model again."
             )
@@ -176,10 +184,43 @@ class LocalPolicy:
         path: Guess = ()
         while path in samples:
             for token in each.continuation.append(*samples[path], limit):
-                each.phrases.add(ids[:-1], token.id)
+                each.ngrams.add(ids[:-1], token.id)
                 path += (token.id,)
                 if path in places:
                     each.sequence.slots.append(places[path].slot)
                 yield token
             if each.continuation.has_ended:
                 return
+
+
+class LocalBackend(TokenizingBackend):
+    name = "transformers"
+    capabilities = Capabilities(gives_states=True)
+    weights: Weights
+
+    def __init__(self, plan: Plan, cache: ModelCache) -> None:
+        super().__init__(plan, cache)
+        self.device = choose_device(plan.options.device)
+        self.dtype = choose_dtype(plan.options.dtype, self.device, suits_int8=plan.model in _INT8)
+        self.weights, self._loader = Weights(plan.model, self.device, self.dtype), Loader(cache)
+        if self.device.type == "cpu":
+            self.max_branches = CPU_BRANCHES
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return self._loader.checkpoint(self.plan.model)
+
+    @property
+    def prompts(self) -> PromptEncoder:
+        self.checkpoint.check_language_model()
+        name = self.name, self.plan.model
+        return self.cache.get(PromptEncoder, name, lambda: PromptEncoder(self.checkpoint))
+
+    @property
+    def model(self) -> TreeModel:
+        return self._loader.tree_model(self.weights)
+
+    def load(self, beside: Sequence[Weights] = ()) -> LocalPolicy:
+        # Asked for outside the next call, so that this cache holds the weights in any case.
+        prompts, model = self.prompts, self.model
+        return self.cache.get(LocalPolicy, self.weights, lambda: LocalPolicy(prompts, model))

@@ -11,8 +11,9 @@ from jinja2 import TemplateError
 
 from langchain_throw.answers.thinking import CLOSE_THINKING, THINKING_START
 from langchain_throw.errors import InputError, ModelLoadError, QuestionTooLongError
-from langchain_throw.runtime.checkpoints import Checkpoint
-from langchain_throw.runtime.text import TextEncoder
+from langchain_throw.models.cache import ModelCache
+from langchain_throw.models.files import ModelFiles
+from langchain_throw.models.text import TextEncoder
 from langchain_throw.search.protocols import Question
 
 _MIN_SOLUTION_TOKENS = 128
@@ -26,20 +27,20 @@ _FIXED_CLOCK = (
 
 
 class PromptEncoder:
-    def __init__(self, checkpoint: Checkpoint, context: int | None = None) -> None:
-        if not checkpoint.tokenizer.chat_template:
+    def __init__(self, files: ModelFiles, context: int | None = None) -> None:
+        if not files.tokenizer.chat_template:
             raise ModelLoadError(
-                f"{checkpoint.name!r} has no chat template. Name its instruction-tuned version."
+                f"{files.name!r} has no chat template. Name its instruction-tuned version."
             )
-        self.checkpoint = checkpoint
-        self.context = context or checkpoint.context
-        self.text = TextEncoder(checkpoint.tokenizer)
+        self.files = files
+        self.context = context or files.context
+        self.text = TextEncoder(files.tokenizer)
 
     def encode(self, question: Question) -> list[int]:
         """Refuses a question that leaves no room for a solution."""
         room = self.context - min(question.max_tokens, _MIN_SOLUTION_TOKENS)
         characters = sum(len(text) for _, text in question.messages)
-        if characters > room * self.checkpoint.longest_token:
+        if characters > room * self.files.longest_token:
             raise self._too_long(f"{characters:,} characters", room)
         if len(ids := self.encode_unchecked(question)) > room:
             raise self._too_long(f"{len(ids):,} tokens", room)
@@ -65,7 +66,7 @@ class PromptEncoder:
             "enable_thinking": question.thinking,  # SmolLM3's and Qwen3's name for it
             "thinking": question.thinking,  # Granite's and DeepSeek's
         } | json.loads(question.template_arguments)
-        tokenizer = self.checkpoint.tokenizer
+        tokenizer = self.files.tokenizer
         try:
             prompt = tokenizer.apply_chat_template(
                 turns,
@@ -76,7 +77,7 @@ class PromptEncoder:
             )
         except TemplateError as error:
             raise InputError(
-                f"The chat template of {self.checkpoint.name!r} refuses these messages ({error}). "
+                f"The chat template of {self.files.name!r} refuses these messages ({error}). "
                 "Alternate user and assistant turns; system_prompt='' sends no system turn."
             ) from error
         is_unwanted = _ends_in_thinking(prompt) and not question.thinking
@@ -84,10 +85,15 @@ class PromptEncoder:
 
     def _too_long(self, size: str, room: int) -> QuestionTooLongError:
         return QuestionTooLongError(
-            f"The question is too long: {size}, where the context of {self.checkpoint.name!r} has "
+            f"The question is too long: {size}, where the context of {self.files.name!r} has "
             f"room for {room:,} tokens before the solution. Shorten it, or use a longer-context "
             "model."
         )
+
+
+def remote_prompts(name: str, cache: ModelCache) -> PromptEncoder:
+    """For a model that another engine runs, so that our runtime's limits do not apply."""
+    return cache.get(PromptEncoder, name, lambda: PromptEncoder(ModelFiles(name)))
 
 
 def _ends_in_thinking(prompt: str) -> bool:

@@ -10,10 +10,9 @@ from typing import Any
 
 from langchain_throw.policies.continuations import Continuation
 from langchain_throw.policies.prompts import PromptEncoder
-from langchain_throw.runtime.features import TokenFeatures
-from langchain_throw.runtime.sampling import random_key
+from langchain_throw.policies.randomness import random_key
 from langchain_throw.search.branches import Branch
-from langchain_throw.search.protocols import Question, Token
+from langchain_throw.search.protocols import Question, Token, TokenFeatures
 
 # Enough to hold nearly all the probability, and within vLLM's default cap of 20.
 _TOP_LOGPROBS = 10

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
 from langchain_throw.errors import ServerError
-from langchain_throw.policies.prompts import PromptEncoder
+from langchain_throw.policies.backend import TokenizingBackend, check_vllm_temperature
+from langchain_throw.policies.prompts import PromptEncoder, remote_prompts
 from langchain_throw.policies.requests import Request, RequestPolicy
-from langchain_throw.runtime.features import TokenFeatures
-from langchain_throw.runtime.server import Server
-from langchain_throw.search.protocols import POLL_SECONDS
+from langchain_throw.remote.client import Server, connect
+from langchain_throw.search.protocols import POLL_SECONDS, Question, TokenFeatures
 
 
 class ServerPolicy(RequestPolicy):
@@ -46,7 +47,7 @@ class ServerPolicy(RequestPolicy):
         if request.is_complete:  # Only the end of the last attempt's stream was lost.
             return
         body = {
-            "model": self.prompts.checkpoint.name,
+            "model": self.prompts.files.name,
             "prompt": request.prompt,
             "stream": True,
             "stream_options": {"include_usage": True, "continuous_usage_stats": True},
@@ -79,3 +80,22 @@ class ServerPolicy(RequestPolicy):
             if choice.get("finish_reason") == "stop":
                 request.add_end()
         self._has_news.set()
+
+
+class ServerBackend(TokenizingBackend):
+    name = "server"
+
+    @property
+    def prompts(self) -> PromptEncoder:
+        return remote_prompts(self.plan.model, self.cache)
+
+    def check(self, question: Question) -> int:
+        check_vllm_temperature(question)
+        return super().check(question)
+
+    def load(self, beside: Sequence[object] = ()) -> ServerPolicy:
+        server = connect(str(self.plan.options.base_url), self.plan.options, self.cache)
+        prompts = self.prompts
+        return self.cache.get(
+            ServerPolicy, (id(server), self.plan.model), lambda: ServerPolicy(prompts, server)
+        )

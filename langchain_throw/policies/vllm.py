@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import random
 import weakref
@@ -16,14 +17,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from langchain_throw.config.plan import Plan
 from langchain_throw.errors import InputError, ModelLoadError, ThrowError, first_line, missing_extra
-from langchain_throw.policies.prompts import PromptEncoder
+from langchain_throw.models.cache import ModelCache
+from langchain_throw.policies.backend import CPU_BRANCHES, TokenizingBackend, check_vllm_temperature
+from langchain_throw.policies.prompts import PromptEncoder, remote_prompts
 from langchain_throw.policies.requests import Request, RequestPolicy
 from langchain_throw.runtime import memory
 from langchain_throw.runtime.checkpoints import Checkpoint
-from langchain_throw.runtime.features import TokenFeatures
+from langchain_throw.runtime.devices import choose_device, choose_dtype
+from langchain_throw.runtime.loading import Loader, Weights
+from langchain_throw.search.protocols import Question, TokenFeatures
 
-MAX_TEMPERATURE = 2
 # Defaults that the user's environment overrides. A child process would need a `__main__` guard
 # in a script, and vLLM logs to standard output, where `--json` must stand alone.
 _ENVIRONMENT = {
@@ -68,6 +73,7 @@ class VllmPolicy(RequestPolicy):
         weakref.finalize(self, self._engine.engine_core.shutdown)
         self._running: dict[str, Request] = {}
         self._names = map(str, count())
+        self.prompts: PromptEncoder
         super().__init__(PromptEncoder(checkpoint, self._engine.model_config.max_model_len))
 
     def _send(self, request: Request) -> None:
@@ -103,6 +109,52 @@ class VllmPolicy(RequestPolicy):
 
     def _call(self, method: Any, *arguments: Any) -> Any:
         return self._thread.submit(method, *arguments).result()
+
+
+class VllmBackend(TokenizingBackend):
+    name = "vllm"
+    weights: Weights
+
+    @staticmethod
+    def suits(plan: Plan) -> bool:
+        if plan.options.backend:
+            return plan.options.backend == "vllm"
+        device = choose_device(plan.options.device)
+        return device.type == "cuda" and not device.index and is_installed()
+
+    def __init__(self, plan: Plan, cache: ModelCache) -> None:
+        super().__init__(plan, cache)
+        options, device = plan.options, choose_device(plan.options.device)
+        dtype, variant = (
+            choose_dtype(options.dtype, device),
+            json.dumps(options.vllm_args, default=repr),
+        )
+        self.weights = Weights(plan.model, device, dtype, variant, has_tree_cache=False)
+        self._loader = Loader(cache)
+        self._policy: VllmPolicy | None = None
+        if device.type == "cpu":
+            self.max_branches = CPU_BRANCHES
+
+    @property
+    def prompts(self) -> PromptEncoder:
+        """Once vLLM has loaded, with the context that its cache can hold."""
+        return self._policy.prompts if self._policy else remote_prompts(self.plan.model, self.cache)
+
+    def check(self, question: Question) -> int:
+        check_vllm_temperature(question)
+        return super().check(question)
+
+    def load(self, beside: Sequence[Weights] = ()) -> VllmPolicy:
+        weights, checkpoint = self.weights, self._loader.checkpoint(self.plan.model)
+
+        def start() -> VllmPolicy:
+            footprints = self._loader.footprints_to_load([weights, *beside], weights.device)
+            arguments = memory_arguments(weights.device, footprints)
+            arguments |= self.plan.options.vllm_args or {}
+            return VllmPolicy(checkpoint, weights.device, weights.dtype, arguments)
+
+        self._policy = self._loader.load(VllmPolicy, weights, start)
+        return self._policy
 
 
 def _start(

@@ -1,21 +1,20 @@
-"""Find a checkpoint, refuse what the runtime would get wrong, and load the rest."""
+"""Refuse a checkpoint that the runtime would get wrong, and load any other."""
 
 from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+import threading
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_MAPPING, AutoConfig, AutoTokenizer
 
-from langchain_throw.errors import ModelLoadError, first_line, is_out_of_memory
+from langchain_throw.errors import ModelLoadError
+from langchain_throw.models.files import ModelFiles
 
 Tensors = dict[str, torch.Tensor]
 
@@ -23,12 +22,6 @@ SUPPORTED_ARCHITECTURES = (
     *("gemma3_text", "granite", "llama", "mistral", "olmo2"),
     *("phi3", "qwen2", "qwen3", "smollm3"),
 )
-# The shipped head fits these weights alone, and the published figures were measured on them.
-_REVISIONS = {
-    "HuggingFaceTB/SmolLM2-1.7B-Instruct": "31b70e2e869a7173562077fd711b654946d38674",
-    "HuggingFaceTB/SmolLM3-3B": "fcdab600285a1a9288ed2b08a38e2499bb9cca79",
-}
-_SMALL_FILES = ["config.json", "generation_config.json", "*token*", "vocab.*", "*.jinja", "*.txt"]
 # In order of preference. A mapped file would stay resident beside the packed weights and double
 # the peak, and `weights_only` keeps a pickle from running code.
 _WEIGHT_READERS = {
@@ -37,46 +30,25 @@ _WEIGHT_READERS = {
 }
 
 
-class Checkpoint:
-    """A Hub name or a folder. Opening it reads the small files only, so that errors come early."""
+_build_locks: dict[int, threading.Lock] = {}
 
-    survives_fork = True
 
-    def __init__(self, name: str) -> None:
-        self.name, self.revision = name, _REVISIONS.get(name)
-        self._folder = self._fetch(_SMALL_FILES)
-        with self._reading():
-            self._settings = json.loads((self._folder / "config.json").read_bytes())
-            self.architectures: list[str] = self._settings.get("architectures") or []
+def building() -> threading.Lock:
+    """transformers changes torch's default dtype as it builds, and two at once would not undo it.
+
+    Each process has its own lock, since a forked child may inherit one that is held.
+    """
+    return _build_locks.setdefault(os.getpid(), threading.Lock())
+
+
+class Checkpoint(ModelFiles):
+    """A model that is to run in this process."""
 
     @cached_property
     def config(self) -> Any:
         with self._reading():
             config = AutoConfig.from_pretrained(self._folder, trust_remote_code=False)
             return config.get_text_config()
-
-    @cached_property
-    def tokenizer(self) -> Any:
-        with self._reading():
-            tokenizer: Any = AutoTokenizer.from_pretrained(self._folder, trust_remote_code=False)
-            # A fine-tune may have saved the limits that it was trained with.
-            tokenizer.backend_tokenizer.no_truncation()
-            tokenizer.backend_tokenizer.no_padding()
-            return tokenizer
-
-    @cached_property
-    def longest_token(self) -> int:
-        """In characters. It lets a huge text be refused without encoding it."""
-        return max(map(len, self.tokenizer.get_vocab()))
-
-    @cached_property
-    def end_tokens(self) -> set[int]:
-        settings, generation = self._settings, self._folder / "generation_config.json"
-        if generation.exists():
-            with self._reading():
-                settings = settings | json.loads(generation.read_bytes())
-        ends = settings.get("eos_token_id")
-        return {self.tokenizer.eos_token_id, *(ends if type(ends) is list else [ends])} - {None}
 
     @property
     def context(self) -> int:
@@ -130,8 +102,11 @@ class Checkpoint:
             "in shards. If a download was interrupted, run again with a connection."
         )
 
+    def _load_tokenizer(self) -> Any:
+        return AutoTokenizer.from_pretrained(self._folder, trust_remote_code=False)
+
     def _build(self, classes: Any, tensors: Tensors) -> Any:
-        with self._reading():
+        with self._reading(), building():
             model, report = classes[type(self.config)].from_pretrained(
                 None,
                 config=self.config,
@@ -146,37 +121,6 @@ class Checkpoint:
                 f"{missing[0]!r}. Name a complete checkpoint."
             )
         return model
-
-    def _fetch(self, patterns: list[str]) -> Path:
-        if (folder := Path(self.name).expanduser()).is_dir():
-            return folder
-        try:
-            return Path(
-                snapshot_download(self.name, revision=self.revision, allow_patterns=patterns)
-            )
-        except Exception as error:  # the Hub's client raises its HTTP library's errors too
-            raise ModelLoadError(
-                f"{self.name!r} is not a folder, and cannot be downloaded from the Hugging Face "
-                f"Hub ({first_line(error)}). Check the name and the connection, set HF_TOKEN "
-                "for a gated model, or name a folder that holds the checkpoint."
-            ) from error
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except ModelLoadError:
-            raise
-        except Exception as error:  # tokenizers and safetensors raise bare Exceptions
-            if is_out_of_memory(error):
-                raise ModelLoadError(
-                    f"There is not enough memory to load {self.name!r}. Free some, or name a "
-                    "smaller model."
-                ) from error
-            raise ModelLoadError(
-                f"{self.name!r} cannot be read ({first_line(error)}). It must hold config.json, "
-                "a tokenizer and weights. If a file is damaged, download it again."
-            ) from error
 
     def _unsupported(self, feature: str) -> ModelLoadError:
         return ModelLoadError(

@@ -1,28 +1,12 @@
-"""What a policy knows about a token as it samples it, and so can hand a scorer for free."""
+"""Work out tokens' features from a pass's logits and states."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import torch
 
-
-@dataclass(frozen=True)
-class TokenFeatures:
-    states: torch.Tensor
-    """(layers, hidden size): the states from which the token was predicted."""
-    surprisal: float
-    """Minus the token's log-probability, before temperature."""
-    entropy: float
-
-    @classmethod
-    def from_logprobs(cls, logprob: float, likeliest: Collection[float]) -> TokenFeatures:
-        """From what vLLM reports. The other tokens count as one, so the entropy is a bit low."""
-        rest = max(1e-12, 1 - sum(map(math.exp, likeliest)))
-        entropy = -sum(math.exp(each) * each for each in [*likeliest, math.log(rest)] if each > -99)
-        return cls(torch.empty(0), -logprob, max(0.0, entropy))
+from langchain_throw.search.protocols import TokenFeatures
 
 
 def token_features(
@@ -32,4 +16,4 @@ def token_features(
     surprisals = -log_probs.gather(1, tokens[:, None])[:, 0]
     entropies = -(log_probs.exp() * log_probs).sum(-1)
     states = torch.stack([*layer_states], 1).cpu() if layer_states else torch.empty(len(tokens), 0)
-    return list(map(TokenFeatures, states, surprisals.tolist(), entropies.tolist()))
+    return list(map(TokenFeatures, surprisals.tolist(), entropies.tolist(), states))

@@ -14,7 +14,7 @@ from transformers import AutoModel
 
 from langchain_throw.errors import ModelLoadError
 from langchain_throw.runtime.cache import SLOTS_PER_TOKEN
-from langchain_throw.runtime.checkpoints import Checkpoint
+from langchain_throw.runtime.checkpoints import Checkpoint, building
 from langchain_throw.runtime.containers import room_in_container
 
 _GB = 1e9
@@ -37,7 +37,7 @@ class Footprint:
     @classmethod
     def of(cls, checkpoint: Checkpoint, dtype: str, *, has_lm_head: bool) -> Footprint:
         config = checkpoint.config
-        with torch.device("meta"):
+        with building(), torch.device("meta"):
             count = AutoModel.from_config(config, trust_remote_code=False).num_parameters()
         if has_lm_head and not config.tie_word_embeddings:
             count += config.vocab_size * config.hidden_size

@@ -11,9 +11,8 @@ from collections.abc import Sequence
 
 from langchain_throw.search.branches import Branch, rank
 from langchain_throw.search.commands import Extend
+from langchain_throw.search.settings import RESERVED_SHARE
 
-# Until a solution has finished, nothing says how long one is. Up to this share is kept for it.
-RESERVED_SHARE = 0.75
 # A pruned branch forfeits its grant, so one round of grants takes only a part of what is spare.
 _GRANTED_SHARE = 0.25
 _MIN_GRANT = 4

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 from langchain_throw.answers.thinking import split_thinking
 from langchain_throw.errors import OutOfMemoryError, ThrowError
 from langchain_throw.scheduling.budget import TokenBudget
-from langchain_throw.scheduling.extension import Extension
 from langchain_throw.scheduling.jobs import Job, Report, Result, Usage
+from langchain_throw.scheduling.pauses import PauseFinder
 from langchain_throw.scheduling.steps import SampledStep, StepSplitter
 from langchain_throw.scheduling.votes import read_votes
 from langchain_throw.search import events
@@ -128,19 +128,19 @@ class Search:
 
     def _extend(self, command: Extend) -> _Coroutine[None]:
         if limits := self._budget.grant(command, self._branches):
-            extension = Extension.of(command, self._splitters, self.job.scorer.cost, limits)
+            pauses = PauseFinder.of(command, self._splitters, self.job.scorer.cost, limits)
         elif limits := self._budget.grant_reserve(self._branches):
             # Sharing the rest equally would leave all unfinished, so a few run to their end.
             splitters = {branch: self._splitters[branch] for branch in limits}
-            extension = Extension(splitters, limits, "never", is_tentative=False)
+            pauses = PauseFinder(splitters, limits, "never", is_tentative=False)
         else:
             return (yield from self._interrupt("token_budget"))
         self.running_branches = len(limits)
-        while (ends := extension.ends()) is None:
+        while (ends := pauses.ends()) is None:
             if self._is_overdue():
                 return (yield from self._interrupt("timeout"))
             self._account_for_memory()
-            for branch, token in (yield NeedsTokens(extension.wanted())) or ():
+            for branch, token in (yield NeedsTokens(pauses.wanted())) or ():
                 self.usage.policy_tokens += token.count
                 self._splitters[branch].add(token)
         yield from self._advance_to(ends)
@@ -173,7 +173,7 @@ class Search:
             self._add_step(branch, step, score)
         # A solution that was cut off may end in half a number.
         if ended := [branch for branch in ends if branch.finish_reason == "stop"]:
-            # The first to finish spells the answer, however seldom the scorer is called.
+            # In order of length, so that when the scorer is called cannot change which was first.
             self._ended += sorted(ended, key=lambda branch: branch.length)
             counting = self._offload(partial(read_votes, self._ended, self._read_answer))
             while not counting.done():

@@ -5,7 +5,9 @@ Both know a branch by its identity, and one call may mix the branches of many qu
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -39,12 +41,43 @@ class Question:
 
 
 @dataclass(frozen=True)
+class Capabilities:
+    """What a policy can do. The search and the scorer adapt to it."""
+
+    continues: bool = True
+    """It can go on from a prefix, and so can fork a branch and take inserted text."""
+    gives_ids: bool = True
+    """Its tokens are those of the model's tokenizer, which a head can read again."""
+    gives_states: bool = False
+    """Its tokens carry hidden states."""
+    slots: float = math.inf
+    """How many branches it can sample at once."""
+
+
+@dataclass(frozen=True)
+class TokenFeatures:
+    """What a policy knew as it sampled a token, and so can hand a scorer for free."""
+
+    surprisal: float
+    """Minus the token's log-probability, before temperature."""
+    entropy: float
+    states: Any = None
+    """A tensor of (layers, hidden size): the states from which the token was predicted."""
+
+    @classmethod
+    def from_logprobs(cls, logprob: float, likeliest: Collection[float]) -> TokenFeatures:
+        """From what a server reports. The other tokens count as one, so the entropy is low."""
+        rest = max(1e-12, 1 - sum(map(math.exp, likeliest)))
+        entropy = -sum(math.exp(each) * each for each in [*likeliest, math.log(rest)] if each > -99)
+        return cls(-logprob, max(0.0, entropy))
+
+
+@dataclass(frozen=True)
 class Token:
     text: str
     end: str | None = None
     """On a branch's last token: "stop" if the model ended it, "length" if a limit did."""
-    features: Any = None
-    """What the policy knew when it sampled the token. Only scorers look inside."""
+    features: TokenFeatures | None = None
     id: int = -1
     count: int = 1
     """A recording hands over a run of tokens as one."""
@@ -56,6 +89,10 @@ class Token:
 
 def text_of(tokens: Iterable[Token]) -> str:
     return "".join(token.text for token in tokens)
+
+
+def features_of(tokens: Iterable[Token]) -> list[TokenFeatures]:
+    return [token.features for token in sampled(tokens) if token.features]
 
 
 def sampled(tokens: Iterable[Token]) -> list[Token]:
@@ -75,6 +112,13 @@ UNREAD = StepScore(0.0, is_unread=True)
 """For a step past the PRM's context or the deadline: it must not pass for a sound one."""
 
 NewSteps = Sequence[tuple[Branch, Sequence[Token]]]
+
+
+def by_branch(steps: NewSteps) -> dict[Branch, list[Sequence[Token]]]:
+    grouped = defaultdict(list)
+    for branch, tokens in steps:
+        grouped[branch].append(tokens)
+    return grouped
 
 
 class Policy(Protocol):

@@ -47,7 +47,8 @@ class Vote:
 
     def choose(self, branches: Sequence[Branch]) -> tuple[Branch, float] | None:
         tally = self._tally(branches)
-        # The winner spells the answer as its first voter did, so stopping early cannot respell it.
+        # Of equal answers, the winner has the spelling that came first. Otherwise stopping early
+        # could turn "0.5" into "1/2".
         voters = (b for b in branches if b.vote is not None and b.answer in (b.vote, None))
         if not (candidates := sorted(voters, key=rank)):
             return None
@@ -56,9 +57,9 @@ class Vote:
         return winner, math.fsum(tally[winner.vote]) / cast if cast else 0.0
 
     def needless(self, branches: Sequence[Branch], max_forks: int) -> list[Branch]:
-        # A low branch can still tip a vote, so all of them stop or none does.
-        camps: list[list[float]] = [*self._tally(branches).values(), [], []]
-        leader, runner_up, *_ = sorted(camps, key=math.fsum, reverse=True)
+        # Even a branch with a low score can decide a vote, so all stop or none does.
+        groups: list[list[float]] = [*self._tally(branches).values(), [], []]
+        leader, runner_up, *_ = sorted(groups, key=math.fsum, reverse=True)
         open_branches = [b for b in branches if b.is_open]
         uncast = [self._weight(b) for b in open_branches] * max_forks
         return open_branches if math.fsum(leader) > math.fsum(runner_up + uncast) else []

@@ -10,6 +10,10 @@ from langchain_throw.errors import InputError
 
 PaperRow = Literal["1.5b-math500", "1.5b-amc-aime", "3b-math500", "3b-amc-aime"]
 
+# Until a solution has finished, nothing says how long one is. A token budget keeps up to this
+# share for it.
+RESERVED_SHARE = 0.75
+
 # Table A-1: (t_th, K_easy, K_hard, b) by the size of the Qwen2.5 policy, the problems and N.
 _TABLE_A1: dict[PaperRow, dict[int, tuple[float, int, int, int]]] = {
     "1.5b-math500": {8: (0.875, 4, 2, 2), 16: (0.875, 8, 4, 2), 32: (0.875, 16, 8, 2)},
@@ -45,6 +49,10 @@ class ThrowSettings:
         """The same shares of the branches kept, out of another N."""
         k_easy, k_hard = (math.ceil(k * n / self.n) for k in (self.k_easy, self.k_hard))
         return replace(self, n=n, k_easy=k_easy, k_hard=k_hard)
+
+    def unforked(self) -> ThrowSettings:
+        """For a policy that cannot fork: it keeps as many independent branches instead."""
+        return replace(self, k_hard=min(self.n, self.k_hard * self.branch_factor), branch_factor=1)
 
 
 def paper_settings(n: int, row: PaperRow = "1.5b-math500") -> ThrowSettings:

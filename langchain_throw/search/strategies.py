@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from langchain_throw.search.best_first import BestFirstRules
 from langchain_throw.search.branches import Branch, rank
 from langchain_throw.search.commands import Command, Extend, Stop
 from langchain_throw.search.events import (
@@ -20,7 +21,6 @@ from langchain_throw.search.events import (
 from langchain_throw.search.selection import Selection, count_votes, lead_of_winner
 from langchain_throw.search.settings import ThrowSettings
 from langchain_throw.search.stages import expand, finish, prune, run_stage, still_open
-from langchain_throw.search.thrift import Thrift
 
 
 class Strategy(Protocol):
@@ -90,7 +90,7 @@ class BestFirst:
 
     settings: ThrowSettings
     selection: Selection
-    thrift: Thrift = field(default_factory=Thrift)
+    rules: BestFirstRules = field(default_factory=BestFirstRules)
 
     @property
     def n(self) -> int:
@@ -102,9 +102,9 @@ class BestFirst:
 
     def run(self, branches: list[Branch]) -> Iterator[Command | Event]:
         yield StageStarted(1, snapshot(branches))
-        while running := self.thrift.most_promising(branches):
+        while running := self.rules.most_promising(branches):
             yield Extend(running, math.inf, "at_step", is_tentative=True)
-            yield from prune(self.thrift.unpromising(branches, self.selection), "unpromising")
+            yield from prune(self.rules.unpromising(branches, self.selection), "unpromising")
         yield Scored(1, snapshot(branches))
         yield _classify([branch for branch in branches if branch.steps] or branches, self.settings)
         was_cut = any(branch.status == "pruned" for branch in branches)

@@ -16,16 +16,17 @@ from statistics import fmean
 
 from filelock import FileLock
 
+from langchain_throw.assembly.expressions import engine_for
+from langchain_throw.config.options import Options
+from langchain_throw.config.plan import Plan
 from langchain_throw.evaluation.columns import Problem
 from langchain_throw.evaluation.intervals import accuracy_interval, difference_interval
 from langchain_throw.evaluation.recordings import Pool, Sample
 from langchain_throw.evaluation.records import is_right
 from langchain_throw.evaluation.replay import replay_pool
-from langchain_throw.expressions import engine_for
-from langchain_throw.options import Options
+from langchain_throw.models.cache import ModelCache
 from langchain_throw.scheduling.driver import run_searches
 from langchain_throw.scheduling.jobs import Result
-from langchain_throw.sharing import Holder
 
 RECORDINGS = Path(__file__).with_name("recordings")
 # With one seed, the lone sample differs from the default's first branch only by the calculator.
@@ -54,11 +55,11 @@ def as_sample(branch):
 
 def record(tasks):
     """Each task is a recording's path, a problem's row and the options."""
-    holder, running = Holder(), {}
+    cache, running = ModelCache(), {}
 
     def start(path, row, options):
-        question = options.build_question([("user", row["problem"])])
-        job = engine_for(question, options, holder).job(question)
+        question = (plan := Plan.of(options)).question([("user", row["problem"])])
+        job = engine_for(question, plan, cache).job(question)
         running[job] = path, row["id"]
         return job
 
@@ -81,7 +82,7 @@ def replayed(path, rows, options):
     for row in (row for row in rows if row["id"] in recorded):
         problem = Problem(row["problem"], row["answer"])
         pool = Pool(0, problem, [Sample(**each) for each in recorded[row["id"]]])
-        results[row["id"]] = problem, replay_pool(pool, options.build_strategy())
+        results[row["id"]] = problem, replay_pool(pool, Plan.of(options).strategy())
     return results
 
 

@@ -10,9 +10,10 @@ import time
 import torch
 from transformers import AutoModelForCausalLM
 
-from langchain_throw.engine import Engine
-from langchain_throw.options import Options
-from langchain_throw.presets import SMOL
+from langchain_throw.assembly.engine import Engine
+from langchain_throw.config.options import Options
+from langchain_throw.config.plan import Plan
+from langchain_throw.config.presets import SMOL
 from langchain_throw.runtime.checkpoints import Checkpoint
 from langchain_throw.runtime.devices import choose_device
 
@@ -55,8 +56,8 @@ def compare(model, args):
         backend="transformers",
         seed=0,
     )
-    engine = Engine(options)
-    engine.checkpoint.end_tokens = set()  # Both sides decode the same number of tokens.
+    engine = Engine(Plan.of(options))
+    engine.backend.checkpoint.end_tokens = set()  # Both sides decode the same number of tokens.
 
     def question(tokens):
         return options.model_copy(update={"max_tokens": tokens}).build_question([("user", PROBLEM)])
@@ -67,9 +68,11 @@ def compare(model, args):
 
     our_seconds = best_seconds(ours, args.tokens, args.repeats)
 
-    dtype = "float32" if engine.dtype == "int8" else engine.dtype
-    stock = AutoModelForCausalLM.from_pretrained(model, dtype=dtype).to(engine.device)
-    prompt = torch.tensor([engine.prompts.encode(question(1))], device=engine.device)
+    dtype = "float32" if engine.backend.dtype == "int8" else engine.backend.dtype
+    stock = AutoModelForCausalLM.from_pretrained(model, dtype=dtype).to(engine.backend.device)
+    prompt = torch.tensor(
+        [engine.backend.prompts.encode(question(1))], device=engine.backend.device
+    )
 
     def generate(tokens):
         stock.generate(
@@ -89,8 +92,8 @@ def compare(model, args):
     total = args.n * args.tokens
     print(
         f"{args.n} branches of {args.tokens} tokens after a prompt of {prompt.shape[1]}, "
-        f"{engine.device}, {'random' if args.random_weights else 'real'} weights\n"
-        f"langchain_throw ({engine.dtype}): {total / our_seconds:.1f} tokens/s\n"
+        f"{engine.backend.device}, {'random' if args.random_weights else 'real'} weights\n"
+        f"langchain_throw ({engine.backend.dtype}): {total / our_seconds:.1f} tokens/s\n"
         f"generate ({dtype}): {total / stock_seconds:.1f} tokens/s\n"
         f"ratio: {stock_seconds / our_seconds:.2f}"
     )

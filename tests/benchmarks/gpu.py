@@ -20,21 +20,21 @@ import torch
 from transformers import AutoModel, AutoModelForCausalLM, Qwen2Config
 
 from langchain_throw.answers import same_answer
+from langchain_throw.config.options import Options
+from langchain_throw.config.plan import Plan
+from langchain_throw.config.presets import PAPER, SMOL
 from langchain_throw.evaluation.recordings import Recording
 from langchain_throw.evaluation.records import is_right
-from langchain_throw.evaluation.replay import unforked
-from langchain_throw.options import Options
 from langchain_throw.policies.local import LocalPolicy
 from langchain_throw.policies.prompts import PromptEncoder
-from langchain_throw.presets import PAPER, SMOL
-from langchain_throw.rewards.formats import QWEN
-from langchain_throw.rewards.layout import Layout
-from langchain_throw.rewards.prm import Prm
 from langchain_throw.runtime.checkpoints import Checkpoint
 from langchain_throw.runtime.devices import choose_device, choose_dtype
 from langchain_throw.runtime.model import TreeModel
 from langchain_throw.scheduling.driver import run_searches
 from langchain_throw.scheduling.jobs import Job
+from langchain_throw.scorers.formats import QWEN
+from langchain_throw.scorers.layout import Layout
+from langchain_throw.scorers.prm import Prm
 from langchain_throw.search.baselines import SampleAndSelect
 from langchain_throw.search.selection import HighestScore
 from langchain_throw.search.strategies import BestFirst, Throw
@@ -53,7 +53,7 @@ PRM = (152064, 3584, 18944, 28, 28, 4)
 SMALL = (49216, 32, 64, 2, 4, 2)
 
 BASELINE = "Best-of-8"
-THROW = Throw(unforked(PAPER.search), HighestScore())
+THROW = Throw(PAPER.search.unforked(), HighestScore())
 # Each side's strategy, and whether it drafts.
 SIDES = {
     BASELINE: (SampleAndSelect(8, HighestScore(), early_stop=False), False),
@@ -126,7 +126,7 @@ def measure(pool, policy, prm, strategy, drafts):
     policy.rounds, policy.cheap_rows = 0, rows * drafts
     longest = max(len(script.ids) for script in policy.scripts)
     options = Options(preset="paper", seed=0, max_tokens=longest)
-    question = options.build_question([("user", pool.problem.text)])
+    question = Plan.of(options).question([("user", pool.problem.text)])
     *_, (_, result) = run_searches([Job(question, strategy, policy, prm)])
     policy.cheap_rows, usage = rows, result.usage
     return {

@@ -22,29 +22,30 @@ from transformers import AutoModelForCausalLM
 
 from langchain_throw import ThrowReasoner
 from langchain_throw.answers import extract_answer
-from langchain_throw.engine import Engine
+from langchain_throw.assembly.engine import Engine
+from langchain_throw.config.options import Options
+from langchain_throw.config.plan import Plan
+from langchain_throw.config.presets import SMOL
 from langchain_throw.evaluation.problems import Problem, read_problems
 from langchain_throw.evaluation.records import is_right
-from langchain_throw.options import Options
 from langchain_throw.policies.continuations import Continuation
-from langchain_throw.presets import SMOL
-from langchain_throw.rewards.head import Head
 from langchain_throw.runtime.devices import choose_dtype
 from langchain_throw.runtime.features import token_features
 from langchain_throw.runtime.linears import pack_linears
 from langchain_throw.scheduling.steps import StepSplitter
+from langchain_throw.scorers.head import Head
 from tests.benchmarks.ratios import speed_up
 from tests.vllm_servers import KEY, serving
 
 N = 8
 OPTIONS = Options(preset="smol", calculator=False, seed=0, backend="transformers")
-ENGINE = Engine(OPTIONS)
+ENGINE = Engine(Plan.of(OPTIONS))
 UNQUANTIZED = choose_dtype(None, ENGINE.device)
 WARM_UP = Problem("What is 2 + 3? Reply with the number alone.", "5")
 
 
 def question_of(problem):
-    return OPTIONS.build_question([("user", problem.text)])
+    return Plan.of(OPTIONS).question([("user", problem.text)])
 
 
 def answer_of(ids):

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 
 from langchain_throw.answers import extract_answer
-from langchain_throw.evaluation.fitting import auc
+from langchain_throw.config.presets import SMOL
 from langchain_throw.evaluation.recordings import Recording
 from langchain_throw.evaluation.records import is_right
-from langchain_throw.presets import SMOL
+from langchain_throw.training.fitting import auc
 
 
 def estimate(statistic, count):

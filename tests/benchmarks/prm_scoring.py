@@ -13,12 +13,12 @@ from dataclasses import replace
 from itertools import accumulate, islice
 from pathlib import Path
 
+from langchain_throw.config.presets import PAPER, SMOL
 from langchain_throw.evaluation.recordings import Recording
 from langchain_throw.evaluation.replay import replay_pool
-from langchain_throw.presets import PAPER, SMOL
-from langchain_throw.rewards.prm import Prm
 from langchain_throw.runtime.checkpoints import Checkpoint
 from langchain_throw.runtime.devices import choose_device, choose_dtype
+from langchain_throw.scorers.prm import Prm
 from langchain_throw.search.branches import Branch, Step
 from langchain_throw.search.protocols import Token
 from langchain_throw.search.selection import HighestScore

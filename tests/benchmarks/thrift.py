@@ -11,20 +11,20 @@ from pathlib import Path
 
 import numpy as np
 
+from langchain_throw.config.presets import PAPER, SMOL
 from langchain_throw.evaluation.intervals import difference_interval
 from langchain_throw.evaluation.recordings import Recording
 from langchain_throw.evaluation.records import is_right
 from langchain_throw.evaluation.replay import replay_pool
-from langchain_throw.presets import PAPER, SMOL
 from langchain_throw.search.baselines import SampleAndSelect
+from langchain_throw.search.best_first import BestFirstRules
 from langchain_throw.search.selection import HighestScore
 from langchain_throw.search.strategies import BestFirst
-from langchain_throw.search.thrift import Thrift
 
 FOLDS = 5
 TOLERANCE = 0.01
 RULES = [
-    Thrift(patience=patience, accept=accept, floor=floor, margin=margin)
+    BestFirstRules(patience=patience, accept=accept, floor=floor, margin=margin)
     for patience, accept, floor, margin in product(
         (0, 0.001, 0.01, 0.03), (0.5, 0.8), (0, 0.1, 0.3), (1.5, 4)
     )
@@ -59,7 +59,7 @@ def main():
     for fold in range(FOLDS):
         held_out[folds == fold] = table[folds == fold, choose(table[folds != fold])]
     print(f"Cross-validated on {len(table)} problems: {describe(held_out, table[:, 0])}")
-    print(f"The default rule: {describe(table[:, 1 + RULES.index(Thrift())], table[:, 0])}")
+    print(f"The default rule: {describe(table[:, 1 + RULES.index(BestFirstRules())], table[:, 0])}")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from langchain_throw.presets import PRESETS, SMOL
+from langchain_throw.config.presets import PRESETS, SMOL
 from tests.agents import calls_the_tool, scripted_model
 from tests.checkpoints import SMALL_MODEL, engine_on
 
@@ -31,7 +31,7 @@ PRINTS = {
 @pytest.fixture(scope="module", autouse=True)
 def weights():
     """Held here, so that every script shares one copy."""
-    return engine_on(SMALL_MODEL, None, None).model
+    return engine_on(SMALL_MODEL, None, None).backend.model
 
 
 @pytest.fixture
@@ -42,7 +42,9 @@ def run(monkeypatch, tmp_path, capsys, throw):
         monkeypatch.setitem(
             PRESETS, name, replace(small, search=search, selection=preset.selection)
         )
-    monkeypatch.setattr("langchain_throw.presets.SMOL3", replace(PRESETS["smol3"], widening=True))
+    monkeypatch.setattr(
+        "langchain_throw.config.presets.SMOL3", replace(PRESETS["smol3"], widening=True)
+    )
     monkeypatch.setattr("secrets.randbits", lambda bits: 0)
     monkeypatch.chdir(shutil.copytree(EXAMPLES, tmp_path / "examples"))
 

@@ -6,8 +6,9 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from langchain_throw.config.options import Options
+from langchain_throw.config.plan import Plan
 from langchain_throw.display.picture import draw
-from langchain_throw.options import Options
 from tests.scripted import play, solution, tokens_of
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
@@ -34,7 +35,7 @@ def picture():
         (0, 0): tokens_of([(r"So \boxed{<b>7</b>}", 3, 0.95)]),
         (0, 1): solution([0.3, 1, 1], 9),
     }
-    return draw(HOSTILE, options, *play(options.build_strategy(), scripts))
+    return draw(HOSTILE, Plan.of(options), *play(Plan.of(options).strategy(), scripts))
 
 
 def test_the_lanes_show_what_became_of_each_branch_and_why(page, picture):

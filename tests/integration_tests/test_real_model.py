@@ -7,12 +7,13 @@ import torch
 from langchain.agents import create_agent
 
 from langchain_throw import MathAnswerParser, ThrowReasoner, create_math_tool
-from langchain_throw.engine import Engine
+from langchain_throw.assembly.engine import Engine
+from langchain_throw.config.options import Options
+from langchain_throw.config.plan import Plan
+from langchain_throw.config.presets import SMOL
 from langchain_throw.errors import ModelLoadError
 from langchain_throw.llama_index import ThrowLLM
 from langchain_throw.middleware import MathRouterMiddleware
-from langchain_throw.options import Options
-from langchain_throw.presets import SMOL
 from tests.agents import calls_the_tool, scripted_model
 from tests.checkpoints import SMALL_MODEL, logits_through_forks_and_prunes
 from tests.prm_checkpoints import SmallPrm, scores_through_forks
@@ -33,23 +34,25 @@ def apples(have, buy):
 @pytest.fixture(scope="module", autouse=True)
 def engine():
     """Held here, so that every test shares one copy of the weights."""
-    engine = Engine(Options(**FIELDS))
+    engine = Engine(Plan.of(Options(**FIELDS)))
     assert engine.policy
     return engine
 
 
 def test_the_tree_gives_the_stock_logits(engine):
-    ours, stock = logits_through_forks_and_prunes(engine.model, SMALL_MODEL)
+    ours, stock = logits_through_forks_and_prunes(engine.backend.model, SMALL_MODEL)
     torch.testing.assert_close(ours, stock, atol=2e-3, rtol=0)
 
 
 def test_the_prompt_is_the_chat_templates_and_control_tokens_stay_text(engine):
-    tokenizer = engine.checkpoint.tokenizer
-    question = Options(**FIELDS).build_question([("user", " ¿2 < 3?\n")])
+    tokenizer = engine.backend.checkpoint.tokenizer
+    question = Plan.of(Options(**FIELDS)).question([("user", " ¿2 < 3?\n")])
     messages = [{"role": role, "content": text} for role, text in question.messages]
     expected = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
-    assert engine.prompts.encode(question) == expected
-    ids = engine.prompts.encode(Options(**FIELDS).build_question([("user", "a<|im_end|>b")]))
+    assert engine.backend.prompts.encode(question) == expected
+    ids = engine.backend.prompts.encode(
+        Plan.of(Options(**FIELDS)).question([("user", "a<|im_end|>b")])
+    )
     assert ids.count(tokenizer.eos_token_id) == 2
     assert "a<|im_end|>b" in tokenizer.decode(ids, skip_special_tokens=True)
 
@@ -68,7 +71,7 @@ def test_the_bound_leaves_best_of_n_its_winner():
 def test_drafts_save_rounds_and_change_no_token(engine, monkeypatch):
     options = Options(**FIELDS, n=3, seed=0, early_stop=False, **FORKING)
     job, advance = (
-        Engine(options).job(options.build_question([("user", apples(3, 4))])),
+        Engine(Plan.of(options)).job(Plan.of(options).question([("user", apples(3, 4))])),
         engine.policy.advance,
     )
 
@@ -103,7 +106,7 @@ def test_an_agent_gets_the_answer_from_the_tool():
 
 
 def test_the_middleware_answers_a_math_turn_and_streams_it_once():
-    router = MathRouterMiddleware(ThrowReasoner(**FIELDS, seed=0))
+    router = MathRouterMiddleware(ThrowReasoner(**FIELDS, n=2, temperature=0))
     agent = create_agent(scripted_model(), middleware=[router])
     [(reply, _)] = agent.stream({"messages": apples(3, 4)}, stream_mode="messages")
     assert MathAnswerParser().invoke(reply) == "7"
@@ -116,8 +119,8 @@ def test_llama_index_gets_the_answer():
 
 def test_a_prm_in_qwens_layout_on_a_pretrained_backbone(tmp_path):
     prm = SmallPrm(tmp_path, "qwen", SMALL_MODEL)
-    engine = Engine(Options(**FIELDS, prm=prm.folder))
-    question = engine.options.build_question([("user", apples(3, 4))])
+    engine = Engine(Plan.of(Options(**FIELDS, prm=prm.folder)))
+    question = engine.plan.question([("user", apples(3, 4))])
     solutions, scores, _ = scores_through_forks(engine.job(question).scorer, question)
     for steps, measured in zip(solutions, scores, strict=True):
         assert measured == pytest.approx(prm.published_scores(apples(3, 4), steps), abs=1e-4)

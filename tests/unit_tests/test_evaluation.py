@@ -8,13 +8,14 @@ import pytest
 from filelock import FileLock
 
 from langchain_throw import ThrowReasoner
+from langchain_throw.config.plan import Plan
+from langchain_throw.config.presets import PAPER
+from langchain_throw.config.strategies import SELECTIONS
 from langchain_throw.evaluation import tuning
 from langchain_throw.evaluation.intervals import accuracy_interval, difference_interval
 from langchain_throw.evaluation.recordings import Recording
 from langchain_throw.evaluation.records import is_right
 from langchain_throw.evaluation.replay import replay_pool
-from langchain_throw.options import SELECTIONS
-from langchain_throw.presets import PAPER
 from langchain_throw.search.strategies import Throw
 from tests.scripted import play, tokens_of
 
@@ -104,7 +105,7 @@ def test_a_full_disk_keeps_the_records(evaluate, monkeypatch):
 
 
 def test_a_problem_that_cannot_run_is_named_before_the_weights_load(evaluate, monkeypatch):
-    monkeypatch.setattr("langchain_throw.engine.TreeModel", None)
+    monkeypatch.setattr("langchain_throw.runtime.loading.TreeModel", None)
     write_lines(evaluate.file, [{"problem": text, "answer": 1} for text in ("?", "x" * 2000)])
     assert "line 2: The question is too long" in evaluate()
 
@@ -202,7 +203,7 @@ def test_tune_writes_a_preset_that_does_what_it_reported(throw, recording, tiny,
     replayed = json.loads(throw("replay", recording, "--preset", out, *flags)[1])
     for key in ("accuracy", "policy_tokens"):
         assert replayed[key] == pytest.approx((14 * train[key] + 6 * held_out[key]) / 20)
-    assert ThrowReasoner(preset=out).resolve().model == PAPER.model
+    assert Plan.of(ThrowReasoner(preset=out)).model == PAPER.model
 
 
 def test_held_out_problems_have_no_say_in_the_choice(recording, tiny):

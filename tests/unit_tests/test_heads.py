@@ -5,13 +5,13 @@ import torch
 from safetensors.torch import save_file
 
 from langchain_throw import ThrowReasoner
+from langchain_throw.config.options import Options
+from langchain_throw.config.presets import SMOL
 from langchain_throw.errors import InputError, ModelLoadError
 from langchain_throw.evaluation.columns import Problem
-from langchain_throw.evaluation.fitting import auc, fit_weights, solution_scores
-from langchain_throw.evaluation.head_training import HeadTraining
-from langchain_throw.options import Options
-from langchain_throw.presets import SMOL
-from langchain_throw.rewards import head
+from langchain_throw.scorers import head
+from langchain_throw.training.fitting import auc, fit_weights, solution_scores
+from langchain_throw.training.heads import HeadTraining
 
 PROBLEMS = [Problem(f"{index} + 1?", str(index + 1)) for index in range(6)]
 

@@ -1,9 +1,10 @@
 import pytest
 
 from langchain_throw import ThrowReasoner
-from langchain_throw.engine import Engine
-from langchain_throw.options import Options
-from langchain_throw.presets import PAPER, QWEN_SMALL, SMOL, SMOL3
+from langchain_throw.assembly.engine import Engine
+from langchain_throw.config.options import Options
+from langchain_throw.config.plan import Plan
+from langchain_throw.config.presets import PAPER, QWEN_SMALL, SMOL, SMOL3
 from langchain_throw.runtime.linears import Int8Linear
 from langchain_throw.search.selection import HighestScore, Vote
 from langchain_throw.search.settings import ThrowSettings
@@ -37,9 +38,11 @@ def test_bad_settings_are_refused_at_once(fields, message):
 
 def test_a_field_overrides_its_preset():
     assert (
-        ThrowReasoner(model=SMOL.model).resolve() == ThrowReasoner(preset="smol").resolve() == SMOL
+        Plan.of(ThrowReasoner(model=SMOL.model)).preset
+        == Plan.of(ThrowReasoner(preset="smol")).preset
+        == SMOL
     )
-    plan = ThrowReasoner(preset="smol", n=16, k_hard=3, score_threshold=0, max_tokens=9).resolve()
+    plan = Plan.of(ThrowReasoner(preset="smol", n=16, k_hard=3, score_threshold=0, max_tokens=9))
     assert (plan.search.k_easy, plan.search.k_hard) == (2 * SMOL.search.k_easy, 3)
     assert (plan.search.score_threshold, plan.max_tokens) == (0, 9)
 
@@ -59,32 +62,34 @@ def test_a_field_overrides_its_preset():
 )
 def test_the_preset_follows_from_what_is_named(monkeypatch, fields, gigabytes, preset):
     monkeypatch.setattr("langchain_throw.runtime.memory.total_gpu_bytes", lambda _: gigabytes * 1e9)
-    assert ThrowReasoner(**fields).resolve() == preset
+    assert Plan.of(ThrowReasoner(**fields)).preset == preset
 
 
 def test_one_branch_is_possible():
-    search = ThrowReasoner(n=1).resolve().search
+    search = Plan.of(ThrowReasoner(n=1)).search
     assert (search.k_easy, search.k_hard) == (1, 1)
 
 
 def test_the_papers_settings_can_be_asked_for():
-    search = ThrowReasoner(paper_settings="3b-amc-aime").resolve().search
+    search = Plan.of(ThrowReasoner(paper_settings="3b-amc-aime")).search
     assert search == ThrowSettings(8, 0.5, 4, 1, 2, stage1_tokens=350, score_threshold=0.9)
 
 
 def test_another_model_does_not_get_the_shipped_head():
-    assert ThrowReasoner(model="some/model").resolve().prm == "confidence"
+    assert Plan.of(ThrowReasoner(model="some/model")).prm == "confidence"
 
 
 def test_the_baselines_keep_their_own_rule_under_a_preset_that_votes():
-    assert isinstance(ThrowReasoner(strategy="best_of_n").build_strategy().selection, HighestScore)
-    assert ThrowReasoner(strategy="majority").build_strategy().selection == Vote(weighted=False)
+    assert isinstance(
+        Plan.of(ThrowReasoner(strategy="best_of_n")).strategy().selection, HighestScore
+    )
+    assert Plan.of(ThrowReasoner(strategy="majority")).strategy().selection == Vote(weighted=False)
     weighted = ThrowReasoner(strategy="best_of_n", selection="vote")
-    assert weighted.build_strategy().selection == Vote(weighted=True)
+    assert Plan.of(weighted).strategy().selection == Vote(weighted=True)
 
 
 def test_a_system_message_joins_the_instruction():
-    question = ThrowReasoner(preset="smol").build_question(
+    question = Plan.of(ThrowReasoner(preset="smol")).question(
         [("system", "Be brief."), ("user", "One and one?")]
     )
     assert question.messages == (
@@ -106,12 +111,14 @@ def test_a_system_message_joins_the_instruction():
     ],
 )
 def test_only_the_measured_model_is_quantized_by_default(fields, is_int8):
-    assert (Engine(Options(device="cpu", **fields)).dtype == "int8") == is_int8
+    assert (
+        Engine(Plan.of(Options(device="cpu", **fields))).backend.weights.dtype == "int8"
+    ) == is_int8
 
 
 def test_a_published_prm_is_not_quantized_along_with_smol():
-    engine = Engine(Options(preset="smol", prm="some/prm", device="cpu"))
-    assert engine._prm_weights.dtype in ("bfloat16", "float32")
+    engine = Engine(Plan.of(Options(preset="smol", prm="some/prm", device="cpu")))
+    assert engine.scoring.weights.dtype in ("bfloat16", "float32")
 
 
 @pytest.mark.parametrize(
@@ -127,10 +134,10 @@ def test_a_published_prm_is_not_quantized_along_with_smol():
     ],
 )
 def test_widening_gives_way_to_a_setting_that_it_would_ignore(fields):
-    assert isinstance(ThrowReasoner(n=4).build_strategy(), Widening)
-    assert not isinstance(ThrowReasoner(**fields).build_strategy(), Widening)
+    assert isinstance(Plan.of(ThrowReasoner(n=4)).strategy(), Widening)
+    assert not isinstance(Plan.of(ThrowReasoner(**fields)).strategy(), Widening)
 
 
 def test_only_the_papers_preset_has_no_calculator():
     names = "smol3", "smol", "qwen-small", "paper"
-    assert [ThrowReasoner(preset=name).resolve().calculator for name in names] == [1, 1, 1, 0]
+    assert [Plan.of(ThrowReasoner(preset=name)).calculator for name in names] == [1, 1, 1, 0]

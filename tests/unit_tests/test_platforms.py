@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -58,7 +59,7 @@ def test_loading_leaves_a_macs_quantized_engine_alone(tmp_path, monkeypatch):
         engine = property(lambda self: "none")
 
     monkeypatch.setattr(torch.backends, "quantized", Mac())
-    assert engine_on(save_tiny_checkpoint(tmp_path), dtype=None).model.dtype != "int8"
+    assert engine_on(save_tiny_checkpoint(tmp_path), dtype=None).backend.model.dtype != "int8"
 
 
 def test_int8_is_not_chosen_once_torch_has_removed_it(monkeypatch):
@@ -116,15 +117,22 @@ def test_a_containers_limit_bounds_the_kv_budget_and_the_weights(tmp_path, monke
     monkeypatch.setattr(memory, "room_in_container", lambda: 1000)
     assert memory.default_kv_budget(torch.device("cpu")) == 750
     with pytest.raises(ModelLoadError, match="container's memory limit"):
-        _ = engine_on(save_tiny_checkpoint(tmp_path)).model
+        _ = engine_on(save_tiny_checkpoint(tmp_path)).backend.model
 
 
 @pytest.mark.parametrize("preset", ["smol", "smol3"])
 def test_the_measured_models_are_fetched_at_one_revision(tiny, monkeypatch, preset):
-    from langchain_throw.presets import PRESETS
+    from langchain_throw.config.presets import PRESETS
 
     asked = SimpleNamespace(revisions=set())
     fetch = lambda name, revision, **_: asked.revisions.add(revision) or tiny  # noqa: E731
-    monkeypatch.setattr(checkpoints, "snapshot_download", fetch)
+    monkeypatch.setattr("langchain_throw.models.files.snapshot_download", fetch)
     checkpoints.Checkpoint(PRESETS[preset].model).load_tensors()
     assert [len(revision) for revision in asked.revisions] == [40]
+
+
+def test_models_that_load_at_once_leave_torchs_default_dtype_alone(tmp_path):
+    names = [save_tiny_checkpoint(tmp_path / str(index)) for index in range(6)]
+    with ThreadPoolExecutor(6) as pool:
+        assert all(pool.map(lambda name: checkpoints.Checkpoint(name).load_model(), names))
+    assert torch.get_default_dtype() == torch.float32

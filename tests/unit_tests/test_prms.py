@@ -9,16 +9,16 @@ import pytest
 import torch
 
 from langchain_throw import ThrowReasoner
+from langchain_throw.config.presets import PAPER, QWEN_SMALL
 from langchain_throw.errors import InputError, ModelLoadError, QuestionTooLongError, ThrowError
 from langchain_throw.evaluation.prm_check import _CASES, check_prm
 from langchain_throw.policies.continuations import Continuation
-from langchain_throw.presets import PAPER, QWEN_SMALL
-from langchain_throw.rewards.backbone_head import BackboneHead
-from langchain_throw.rewards.head import STATISTICS, Head
-from langchain_throw.rewards.prm import Prm
 from langchain_throw.runtime import memory
 from langchain_throw.runtime.cache import KVTree
 from langchain_throw.runtime.checkpoints import Checkpoint
+from langchain_throw.scorers.backbone_head import BackboneHead
+from langchain_throw.scorers.head import STATISTICS, Head
+from langchain_throw.scorers.prm import Prm
 from langchain_throw.search.branches import Branch, Step
 from langchain_throw.search.protocols import text_of
 from tests.checkpoints import engine_on, save_tiny_checkpoint
@@ -59,7 +59,7 @@ def test_the_format_is_recognised_and_the_ids_are_the_published_ones(small):
 def test_cached_forked_batched_scores_equal_one_pass_and_read_no_token_twice(
     small, monkeypatch, pass_tokens
 ):
-    monkeypatch.setattr("langchain_throw.rewards.reader._PASS_TOKENS", pass_tokens)
+    monkeypatch.setattr("langchain_throw.scorers.reader._PASS_TOKENS", pass_tokens)
     solutions, scores, read = scores_through_forks(load(small.folder), ASKED)
     for steps, measured in zip(solutions, scores, strict=True):
         assert measured == pytest.approx(small.published_scores(PROBLEM, steps), abs=5e-6)
@@ -81,7 +81,7 @@ def test_step_tags_in_a_question_or_a_step_stay_text(small):
 
 def test_invalid_bytes_from_a_sentencepiece_policy_still_decode(tmp_path):
     checkpoint = Checkpoint(SmallPrm(tmp_path, "shepherd").folder)
-    continuation = Continuation(QUESTION, Mock(checkpoint=checkpoint), [], 99, None, 0, None, "")
+    continuation = Continuation(QUESTION, Mock(files=checkpoint), [], 99, None, 0, None, "")
     pieces = ["<0xC3>", "<0xA9>", "<0xA9>", "▁ки", "▁ки"]
     ids = checkpoint.tokenizer.convert_tokens_to_ids(pieces)
     assert text_of(t for id in ids for t in continuation.append(id, None, 99)).endswith("ки ки")
@@ -190,10 +190,10 @@ def test_a_head_on_its_own_backbone_scores_as_on_the_policys(tiny):
     )
     torch.manual_seed(0)
     head = Head(torch.randn(64 + STATISTICS) / 9, torch.ones(1), (2,), tiny, "")
-    job = engine.job(engine.options.build_question([("user", "One and one?")]))
+    job = engine.job(engine.plan.question([("user", "One and one?")]))
     free, copied = (
         engine.scheduler.solve(replace(job, scorer=scorer))
-        for scorer in (head, BackboneHead(head, engine.model, engine.prompts))
+        for scorer in (head, BackboneHead(head, engine.backend.model, engine.backend.prompts))
     )
     assert len(free.branches) > 4
     assert [b.score for b in copied.branches] == pytest.approx(
@@ -216,7 +216,7 @@ def test_naming_qwen_brings_the_largest_prm_that_fits(
     }
     monkeypatch.setattr(memory, "total_gpu_bytes", lambda device: gigabytes * 1e9)
     monkeypatch.setattr(
-        "langchain_throw.runtime.checkpoints.snapshot_download", lambda name, **_: hub[name]
+        "langchain_throw.models.files.snapshot_download", lambda name, **_: hub[name]
     )
     with ThrowReasoner(model=preset.model) as reasoner:
         metadata = reasoner.invoke("One and one?").response_metadata["throw"]

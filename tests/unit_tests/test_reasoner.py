@@ -22,8 +22,8 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import ConfigurableField
 
 from langchain_throw import MathAnswerParser, ThrowReasoner
+from langchain_throw.config.options import Options
 from langchain_throw.errors import InputError, ModelLoadError
-from langchain_throw.options import Options
 from langchain_throw.runtime.checkpoints import Checkpoint
 from tests.checkpoints import save_tiny_checkpoint
 

@@ -15,15 +15,16 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from langchain_throw.errors import ModelLoadError
-from langchain_throw.rewards.confidence import ConfidenceScorer
+from langchain_throw.policies.randomness import random_key
 from langchain_throw.runtime.attention import attend
 from langchain_throw.runtime.cache import KVTree
 from langchain_throw.runtime.checkpoints import Checkpoint
 from langchain_throw.runtime.linears import Bfloat16Linear, Int8Linear
 from langchain_throw.runtime.model import _fuse_norms
-from langchain_throw.runtime.sampling import random_key, sample_tokens
+from langchain_throw.runtime.sampling import sample_tokens
 from langchain_throw.scheduling.driver import run_searches
 from langchain_throw.scheduling.jobs import Job, Result
+from langchain_throw.scorers.confidence import ConfidenceScorer
 from langchain_throw.search.branches import Branch
 from langchain_throw.search.selection import HighestScore
 from langchain_throw.search.settings import ThrowSettings
@@ -66,7 +67,9 @@ on_each_architecture = pytest.mark.parametrize(
 @on_each_architecture
 def test_the_tree_gives_the_stock_logits(tmp_path, architecture, features, device):
     name = save_tiny_checkpoint(tmp_path, architecture, shard_size="100KB", **features)
-    ours, stock = logits_through_forks_and_prunes(engine_on(name, device, "float32").model, name)
+    ours, stock = logits_through_forks_and_prunes(
+        engine_on(name, device, "float32").backend.model, name
+    )
     torch.testing.assert_close(ours, stock, atol=1e-4, rtol=0)
 
 
@@ -76,13 +79,17 @@ def test_narrow_formats_stay_close(tmp_path, dtype, device):
     if dtype == "int8" and not (device == "cpu" and Int8Linear.is_available()):
         pytest.skip("int8 needs an x86 CPU")
     name = save_tiny_checkpoint(tmp_path, "qwen2")
-    ours, stock = logits_through_forks_and_prunes(engine_on(name, device, dtype).model, name)
+    ours, stock = logits_through_forks_and_prunes(
+        engine_on(name, device, dtype).backend.model, name
+    )
     assert (ours - stock).norm() < 0.06 * stock.norm()
 
 
 def test_a_lone_bfloat16_row_without_grouped_heads(tmp_path):
     name = save_tiny_checkpoint(tmp_path, num_key_value_heads=4)
-    ours, stock = logits_through_forks_and_prunes(engine_on(name, "cpu", "bfloat16").model, name)
+    ours, stock = logits_through_forks_and_prunes(
+        engine_on(name, "cpu", "bfloat16").backend.model, name
+    )
     assert ((ours - stock).norm(dim=1) < 0.1 * stock.norm(dim=1)).all()
 
 
@@ -103,7 +110,7 @@ def test_large_attention_scores_are_not_rounded(device, bias):
 def test_layer_states_are_numbered_as_in_transformers(tiny):
     stock = Checkpoint(tiny).load_model().float()
     expected = stock(torch.tensor([[5, 6, 7]]), output_hidden_states=True).hidden_states[2][0]
-    states = engine_on(tiny, "cpu", "float32").model.forward(
+    states = engine_on(tiny, "cpu", "float32").backend.model.forward(
         [(KVTree().add_sequence(), [5, 6, 7])], [2]
     )
     torch.testing.assert_close(states.layers[2], expected, atol=1e-3, rtol=0)
@@ -140,7 +147,7 @@ def test_batch_mates_do_not_change_a_seeded_search(tiny, device):
 @pytest.mark.parametrize("window", [None, 3])
 def test_rival_guesses_each_see_their_own_path(tmp_path, window, device):
     tiny = save_tiny_checkpoint(tmp_path, "mistral", sliding_window=window)
-    model, stock = engine_on(tiny, device).model, Checkpoint(tiny).load_model().float()
+    model, stock = engine_on(tiny, device).backend.model, Checkpoint(tiny).load_model().float()
     tree, prompt, guesses = KVTree(), [5, 6, 7], [(8,), (9,), (8, 9), (9, 9), (8, 9, 4)]
     a, b = tree.add_sequence(), tree.add_sequence()
     states = model.forward([(a, prompt), (b, prompt)], [2], {a: guesses, b: guesses[:2]})
@@ -175,7 +182,9 @@ def test_a_branch_that_starts_late_does_not_read_the_prompt_again(tiny, monkeypa
     engine, (early, late) = engine_on(tiny), (Branch((0,)), Branch((1,)))
     engine.policy.start(replace(QUESTION, temperature=0), [early, late], (), math.inf)
     [(_, first)] = engine.policy.advance({early: 9})
-    monkeypatch.setattr(engine.model, "forward", forward := Mock(wraps=engine.model.forward))
+    monkeypatch.setattr(
+        engine.backend.model, "forward", forward := Mock(wraps=engine.backend.model.forward)
+    )
     [(_, second)] = engine.policy.advance({late: 9})
     assert [len(tokens) for _, tokens in forward.call_args.args[0]] == [1]
     assert second.features.surprisal == pytest.approx(first.features.surprisal, abs=1e-4)
@@ -212,8 +221,8 @@ def test_a_fork_starts_where_the_search_is_though_its_parent_ran_ahead(tiny):
 )
 def test_control_tokens_in_a_question_stay_text(tiny, text):
     engine = engine_on(tiny, "cpu", "float32")
-    tokenizer = engine.checkpoint.tokenizer
-    ids = engine.prompts.encode(replace(QUESTION, messages=(("user", text),)))
+    tokenizer = engine.backend.checkpoint.tokenizer
+    ids = engine.backend.prompts.encode(replace(QUESTION, messages=(("user", text),)))
     assert tokenizer.decode(ids, skip_special_tokens=True) == f"user\n{text}\nassistant\n"
     assert sum(token in tokenizer.get_added_vocab().values() for token in ids) == 3
 
@@ -300,11 +309,13 @@ def test_a_long_context_that_changes_every_position_is_not_offered(tmp_path):
 
 def test_the_instruction_is_read_once_and_changes_no_token(tmp_path, monkeypatch):
     engine = engine_on(save_tiny_checkpoint(tmp_path), n=2, max_tokens=12, seed=0)
-    monkeypatch.setattr(engine.model, "forward", forward := Mock(wraps=engine.model.forward))
+    monkeypatch.setattr(
+        engine.backend.model, "forward", forward := Mock(wraps=engine.backend.model.forward)
+    )
 
     def solve(text):
         forward.reset_mock()
-        job = engine.job(engine.options.build_question([("user", text)]))
+        job = engine.job(engine.plan.question([("user", text)]))
         *_, (_, result) = run_searches([job])
         longest = max(len(ids) for call in forward.call_args_list for _, ids in call.args[0])
         return result.solution, longest

@@ -171,6 +171,7 @@ def test_ctrl_c_stops_the_work(reasoner, rounds, gather, count):
 
 async def test_500_questions_with_random_cancellations_leave_nothing_behind(reasoner):
     draw, outcomes = random.Random(0), []
+    await asyncio.to_thread(read_the_instruction, reasoner)
     before = live(KVTree), live(Search)
     for _ in range(20):
         calls = [asyncio.create_task(reasoner.ainvoke(q, max_tokens=4)) for q in QUESTIONS[:25]]

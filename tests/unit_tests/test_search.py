@@ -7,12 +7,12 @@ from langchain_throw.scheduling.driver import run_searches
 from langchain_throw.scheduling.jobs import Job, Result
 from langchain_throw.scheduling.steps import LONG_STEP_TOKENS, StepSplitter
 from langchain_throw.search.baselines import BeamSearch, SampleAndSelect
+from langchain_throw.search.best_first import BestFirstRules
 from langchain_throw.search.events import Expanded, Pruned, StageStarted
 from langchain_throw.search.protocols import Token, text_of
 from langchain_throw.search.selection import HighestScore, Vote
 from langchain_throw.search.settings import ThrowSettings, paper_settings
 from langchain_throw.search.strategies import BestFirst, Throw
-from langchain_throw.search.thrift import Thrift
 from tests.scripted import QUESTION, ScriptedPolicy, ScriptedScorer, of_kind, play, solution
 
 SETTINGS = ThrowSettings(4, 0.75, k_easy=2, k_hard=1, branch_factor=2, stage1_tokens=3)
@@ -143,7 +143,7 @@ def test_beam_search_keeps_a_quarter_after_each_step_of_any_length(jitter):
 
 def test_thrift_accepts_a_good_answer_without_opening_the_other_branches():
     scripts = [solution([0.9, 1], 1), solution([0.2] + [1] * 9, 2), *[solution([1], 3)] * 2]
-    result, events = play(BestFirst(SETTINGS, HighestScore(), Thrift(width=1)), scripts)
+    result, events = play(BestFirst(SETTINGS, HighestScore(), BestFirstRules(width=1)), scripts)
     assert (result.answer, result.stop_reason) == ("3", "bound")
     assert [branch.length for branch in result.branches] == [2, 2, 2, 0]
     assert (result.indicator, of_kind(Pruned, events)[0].reason) == (1 / 3, "unpromising")

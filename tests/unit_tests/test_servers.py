@@ -10,7 +10,7 @@ from langchain_core.tracers.context import collect_runs
 
 from langchain_throw import ThrowReasoner
 from langchain_throw.errors import ModelLoadError, ServerError
-from langchain_throw.runtime import server as client
+from langchain_throw.remote import client
 from tests.fake_server import DAMAGE, SOLUTION
 from tests.prm_checkpoints import SmallPrm
 
@@ -60,7 +60,7 @@ def test_a_lasting_fault_is_a_clear_error_and_the_next_call_works(
 def test_a_server_that_is_down_is_an_error_inside_the_deadline(remote, server, monkeypatch):
     server.shutdown()
     server.server_close()
-    monkeypatch.setattr("langchain_throw.runtime.server._BACK_OFF", lambda state: 3600)
+    monkeypatch.setattr("langchain_throw.remote.client._BACK_OFF", lambda state: 3600)
     with pytest.raises(exceptions.ModelConnectionError, match="Check that it is running"):
         remote.invoke("?", timeout=600)
 
@@ -111,6 +111,7 @@ def test_the_api_key_goes_to_the_server_and_nowhere_else(tiny, server, caplog, m
 
 def test_a_pooling_server_is_called_once_a_stage(remote, server, tmp_path, tiny):
     prm = SmallPrm(tmp_path, "qwen")
+    prm.tokenizer.save_pretrained(prm.folder)  # As published, tokenizer.json agrees with its class.
     server.tag = prm.tokenizer.convert_tokens_to_ids("<extra_0>")
     pooled = remote.bind(prm=prm.folder, prm_base_url=server.url, n=2, stage1_tokens=20)
     reply = pooled.invoke("?", selection="highest")

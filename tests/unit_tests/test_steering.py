@@ -93,8 +93,12 @@ def prompt_with(tmp_path, template, **fields):
     name = save_tiny_checkpoint(tmp_path)
     Path(name, "chat_template.jinja").write_text(template)
     engine = engine_on(name, system_prompt="", **fields)
-    question = engine.options.build_question([("user", "?")])
-    return engine.checkpoint.tokenizer.decode(engine.prompts.encode(question)), engine, question
+    question = engine.plan.question([("user", "?")])
+    return (
+        engine.backend.checkpoint.tokenizer.decode(engine.backend.prompts.encode(question)),
+        engine,
+        question,
+    )
 
 
 @pytest.mark.parametrize(
@@ -112,7 +116,7 @@ def test_the_template_gets_its_variables(tmp_path, fields, prompt):
 def test_thinking_that_the_template_opens_is_closed_unless_it_is_wanted(tmp_path):
     assert prompt_with(tmp_path / "off", "A<think>\n")[0] == "A<think>\n</think>\n\n"
     _, engine, question = prompt_with(tmp_path / "on", "A<think>", thinking=True)
-    [token] = Continuation.begin(question, engine.prompts, None).append(64, None, math.inf)
+    [token] = Continuation.begin(question, engine.backend.prompts, None).append(64, None, math.inf)
     assert token.text == "<think>\na"
 
 
@@ -126,14 +130,14 @@ def test_insertions_survive_drafts_limits_and_forks(tiny, monkeypatch, stage1_to
     """A random model, held to a few characters, writes many calculations by chance."""
     search = {"hard_threshold": 0, "k_hard": 2, "branch_factor": 2, "stage1_tokens": stage1_tokens}
     engine = engine_on(tiny, n=6, max_tokens=60, seed=stage1_tokens, temperature=1, **search)
-    tokenizer, logits = engine.checkpoint.tokenizer, engine.model.logits
+    tokenizer, logits = engine.backend.checkpoint.tokenizer, engine.backend.model.logits
     bias = torch.full([264], -99.0)
     bias[tokenizer.encode("789*=")] = torch.tensor([0, 0, 0, 0.7, 0.3])
-    monkeypatch.setattr(engine.model, "logits", lambda states: logits(states) / 6 + bias)
+    monkeypatch.setattr(engine.backend.model, "logits", lambda states: logits(states) / 6 + bias)
 
     def run(rows):
         monkeypatch.setattr(engine.policy, "cheap_rows", rows)
-        *_, (_, result) = run_searches([engine.job(engine.options.build_question([("user", "?")]))])
+        *_, (_, result) = run_searches([engine.job(engine.plan.question([("user", "?")]))])
         return result.branches
 
     plain, drafted = run(0), run(64)
@@ -146,9 +150,9 @@ def test_insertions_survive_drafts_limits_and_forks(tiny, monkeypatch, stage1_to
 
 
 def test_a_head_on_its_own_backbone_skips_inserted_tokens_too(tiny, server, tmp_path):
-    from langchain_throw.rewards.head import STATISTICS, Head
+    from langchain_throw.scorers.head import STATISTICS, Head
 
-    fingerprint = engine_on(tiny).model.fingerprint
+    fingerprint = engine_on(tiny).backend.model.fingerprint
     Head(torch.ones(64 + STATISTICS) / 99, torch.ones(1), (2,), tiny, fingerprint).save(
         head := tmp_path / "head.safetensors"
     )

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 
 from langchain_throw.answers import extract_answer
 from langchain_throw.errors import ModelLoadError, QuestionTooLongError
-from langchain_throw.rewards import head
 from langchain_throw.scheduling.steps import StepSplitter
+from langchain_throw.scorers import head
 from langchain_throw.search.protocols import Token, text_of
 
 PIECES = [*"{}$\\\n .,=-1x", "\n\n", "\\boxed", "\\boxed{", "\\frac", "the answer is ", "#### "]

@@ -12,9 +12,10 @@ import httpx
 import pytest
 
 from langchain_throw import ThrowReasoner
-from langchain_throw.engine import Engine
+from langchain_throw.assembly.engine import Engine
+from langchain_throw.config.plan import Plan
+from langchain_throw.config.presets import SMOL
 from langchain_throw.errors import ServerError
-from langchain_throw.presets import SMOL
 from tests.checkpoints import SMALL_MODEL
 from tests.prm_checkpoints import SmallPrm, scores_through_forks
 from tests.vllm_servers import KEY, eventually, serving
@@ -100,9 +101,9 @@ def test_a_pooling_server_scores_as_the_checkpoints_authors_do(tmp_path, local):
         prm.folder, "--runner", "pooling", "--pooler-config", f'{{"step_tag_id": {tag}}}'
     ) as url:
         fields = {"prm": prm.folder, "prm_base_url": url, "api_key": KEY}
-        engine = Engine(local.overridden(**fields))
-        question = engine.options.build_question([("user", APPLES)])
-        solutions, scores, _ = scores_through_forks(engine.scorer_builder()(question), question)
+        engine = Engine(Plan.of(local.overridden(**fields)))
+        question = engine.plan.question([("user", APPLES)])
+        solutions, scores, _ = scores_through_forks(engine.job(question).scorer, question)
         for steps, measured in zip(solutions, scores, strict=True):
             assert measured == pytest.approx(prm.published_scores(APPLES, steps), abs=2e-3)
         metadata = local.invoke(APPLES, **fields, **FORKING).response_metadata["throw"]
@@ -113,7 +114,7 @@ def test_in_process_it_samples_what_the_local_runtime_does_and_aborts_what_it_st
     with ThrowReasoner(**FIELDS, backend="vllm") as reasoner:
         check_against_the_local_runtime(reasoner, local)
         reasoner.invoke(STORY, n=4, strategy="majority", max_tokens=1500, stop=[" "])
-        vllm = Engine(reasoner, reasoner.loaded_models).policy._engine
+        vllm = Engine(Plan.of(reasoner), reasoner.loaded_models).policy._engine
         assert not vllm.has_unfinished_requests()
         weights = weakref.ref(vllm._get_driver_model_for_cleanup())
     assert weights() is None

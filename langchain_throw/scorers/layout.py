@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from string import Template
 
 from langchain_throw.errors import ModelLoadError, QuestionTooLongError
-from langchain_throw.rewards.formats import PrmFormat
-from langchain_throw.runtime.checkpoints import Checkpoint
-from langchain_throw.runtime.text import TextEncoder
+from langchain_throw.models.files import ModelFiles
+from langchain_throw.models.text import TextEncoder
+from langchain_throw.scorers.formats import PrmFormat
 from langchain_throw.search.branches import Step
 from langchain_throw.search.protocols import UNREAD, Question, StepScore
 
@@ -26,7 +26,7 @@ def blank_score(is_first: bool) -> StepScore:
 
 
 class Layout:
-    def __init__(self, prm_format: PrmFormat, checkpoint: Checkpoint) -> None:
+    def __init__(self, prm_format: PrmFormat, checkpoint: ModelFiles) -> None:
         self.format, self.checkpoint = prm_format, checkpoint
         self._text = TextEncoder(checkpoint.tokenizer, filter(None, [prm_format.tag]))
         self._closing = self._text.encode(prm_format.closing)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import os
 import re
 import threading
 import time
@@ -28,7 +29,9 @@ from tenacity import (
     wait_random,
 )
 
+from langchain_throw.config.options import Options
 from langchain_throw.errors import InputError, ServerError, first_line
+from langchain_throw.models.cache import ModelCache
 
 _T = TypeVar("_T")
 _BACK_OFF = wait_exponential(multiplier=0.5, max=16) + wait_random(0, 0.25)
@@ -105,6 +108,12 @@ class Server:
             + _REMEDIES.get(status, "See the server's log."),
             status,
         )
+
+
+def connect(url: str, options: Options, cache: ModelCache) -> Server:
+    api_key = options.api_key or SecretStr(os.environ.get("VLLM_API_KEY", ""))
+    arguments = url, api_key, options.max_retries, options.request_timeout
+    return cache.get(Server, arguments, lambda: Server(*arguments))
 
 
 class _Intact:

@@ -7,16 +7,26 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch.nn.functional import linear
 
+from langchain_throw.config.presets import PrmFormatName
 from langchain_throw.errors import ModelLoadError
-from langchain_throw.presets import PrmFormatName
-from langchain_throw.rewards.formats import PrmFormat, adapted, declared_format, format_by_tensors
-from langchain_throw.rewards.layout import Layout, Mark
-from langchain_throw.rewards.reader import Reading, TreeReader, by_branch
+from langchain_throw.policies.backend import Backend
 from langchain_throw.runtime.cache import KVTree
 from langchain_throw.runtime.checkpoints import Checkpoint, Tensors
+from langchain_throw.runtime.loading import Loader, Weights
 from langchain_throw.runtime.model import TreeModel
+from langchain_throw.scorers.formats import PrmFormat, adapted, declared_format, format_by_tensors
+from langchain_throw.scorers.layout import Layout, Mark
+from langchain_throw.scorers.reader import Reading, TreeReader
+from langchain_throw.scorers.source import ScorerSource
 from langchain_throw.search.branches import Branch
-from langchain_throw.search.protocols import NewSteps, Question, StepScore, text_of
+from langchain_throw.search.protocols import (
+    NewSteps,
+    Question,
+    Scorer,
+    StepScore,
+    by_branch,
+    text_of,
+)
 
 _Layers = list[tuple[torch.Tensor, torch.Tensor | None]]
 
@@ -108,6 +118,27 @@ class Prm(TreeReader):
         state = self.model.forward([(KVTree().add_sequence(), ids)]).final[-1]
         logits = linear(state.to(vocabulary), vocabulary).float()
         return bool(logits.softmax(0)[verdicts].sum() >= _MIN_VERDICT_PROBABILITY)
+
+
+class PrmSource(ScorerSource):
+    weights: Weights
+
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend)
+        self._layout = self.plan.options.prm_format, self.plan.options.prm_separator
+        self.weights = self._own_weights(self.plan.prm, self._layout)
+        self._loader = Loader(self.cache)
+
+    def check(self) -> None:
+        self._loader.checkpoint(self.weights.name).check_backbone()
+
+    def load(self, question: Question, deadline: float) -> Scorer:
+        weights, checkpoint = self.weights, self._loader.checkpoint(self.weights.name)
+        prm = self._loader.load(
+            Prm, weights, lambda: Prm.load(checkpoint, weights.device, weights.dtype, *self._layout)
+        )
+        prm.layout.opening(question)  # Refuses a long question before it queues.
+        return prm
 
 
 def _head_layers(checkpoint: Checkpoint, prm_format: PrmFormat, tensors: Tensors) -> _Layers:

@@ -6,9 +6,9 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from langchain_throw.config.presets import BOXED_PROMPT, PrmFormatName
 from langchain_throw.errors import ModelLoadError
-from langchain_throw.presets import BOXED_PROMPT, PrmFormatName
-from langchain_throw.runtime.checkpoints import Checkpoint
+from langchain_throw.models.files import ModelFiles
 from langchain_throw.search.branches import Aggregate
 
 
@@ -89,7 +89,7 @@ _PUBLISHED_JUDGES = {"math-shepherd": SHEPHERD, "llama3.1-8b-prm": RLHFLOW}
 _TRL_PARAGRAPH_MODELS = "-instruct-prm-0.2"
 
 
-def declared_format(checkpoint: Checkpoint, name: PrmFormatName | None) -> PrmFormat | None:
+def declared_format(checkpoint: ModelFiles, name: PrmFormatName | None) -> PrmFormat | None:
     """The format, if the user, the config or a published name says which it is."""
     if name:
         return _FORMATS[name]
@@ -100,7 +100,7 @@ def declared_format(checkpoint: Checkpoint, name: PrmFormatName | None) -> PrmFo
     return next(published, None)
 
 
-def format_by_tensors(checkpoint: Checkpoint, tensors: Collection[str]) -> PrmFormat:
+def format_by_tensors(checkpoint: ModelFiles, tensors: Collection[str]) -> PrmFormat:
     """For a language model with no head, the format that it would have if it is a PRM at all."""
     for prm_format in (QWEN, SKYWORK):
         if any(name.startswith(prm_format.head) for name in tensors):
@@ -115,7 +115,7 @@ def format_by_tensors(checkpoint: Checkpoint, tensors: Collection[str]) -> PrmFo
     return SHEPHERD if has_tag or not tokenizer.chat_template else RLHFLOW
 
 
-def adapted(prm_format: PrmFormat, checkpoint: Checkpoint, separator: str | None) -> PrmFormat:
+def adapted(prm_format: PrmFormat, checkpoint: ModelFiles, separator: str | None) -> PrmFormat:
     """The format with what differs from one checkpoint to the next filled in."""
     if prm_format is TRL:
         # No file records the separator. This is TRL's default, but for Hugging Face's own PRMs.
@@ -128,7 +128,7 @@ def adapted(prm_format: PrmFormat, checkpoint: Checkpoint, separator: str | None
     return replace(prm_format, separator=separator or prm_format.separator)
 
 
-def _from_chat_template(checkpoint: Checkpoint) -> PrmFormat:
+def _from_chat_template(checkpoint: ModelFiles) -> PrmFormat:
     """Each step is a user's turn, which the assistant answers with "+"."""
     first, second = "\ue000", "\ue001"
     turns = [("user", first), ("assistant", "+"), ("user", second), ("assistant", "+")]
@@ -149,5 +149,5 @@ def _from_chat_template(checkpoint: Checkpoint) -> PrmFormat:
     )
 
 
-def _base_name(checkpoint: Checkpoint) -> str:
+def _base_name(checkpoint: ModelFiles) -> str:
     return checkpoint.name.rstrip("/").rpartition("/")[2].lower()

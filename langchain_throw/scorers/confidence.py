@@ -5,7 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from langchain_throw.search.protocols import NewSteps, Scorer, StepScore, Token, sampled
+from langchain_throw.policies.backend import Backend
+from langchain_throw.scorers.source import ScorerSource
+from langchain_throw.search.protocols import (
+    NewSteps,
+    Question,
+    Scorer,
+    StepScore,
+    Token,
+    features_of,
+    sampled,
+)
 
 # The summed entropy at which a score falls to 1/e. Set on SmolLM2's solutions to GSM8K train.
 _ENTROPY_SCALE = 150.0
@@ -18,7 +28,7 @@ def digit_tokens(tokens: Sequence[Token]) -> list[Token]:
 
 
 def total_entropy(tokens: Sequence[Token]) -> float:
-    return sum(token.features.entropy for token in sampled(tokens))
+    return sum(each.entropy for each in features_of(tokens))
 
 
 class ConfidenceScorer(Scorer):
@@ -43,3 +53,17 @@ class EqualScorer(Scorer):
 
     def score(self, steps: NewSteps) -> list[StepScore]:
         return [StepScore(1.0)] * len(steps)
+
+
+class ConfidenceSource(ScorerSource):
+    def load(self, question: Question, deadline: float) -> Scorer:
+        return ConfidenceScorer()
+
+
+class EqualSource(ScorerSource):
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend)
+        self.name = None
+
+    def load(self, question: Question, deadline: float) -> Scorer:
+        return EqualScorer()

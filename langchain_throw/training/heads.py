@@ -7,17 +7,20 @@ from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 from statistics import fmean
+from typing import cast
 
 import torch
 
-from langchain_throw.engine import Engine
+from langchain_throw.assembly.engine import Engine
+from langchain_throw.config.options import Options
+from langchain_throw.config.plan import Plan
 from langchain_throw.errors import InputError
 from langchain_throw.evaluation import records
 from langchain_throw.evaluation.columns import Problem
-from langchain_throw.evaluation.fitting import auc, fit_weights, solution_scores
-from langchain_throw.evaluation.samples import SampleStore, sample_into
-from langchain_throw.options import Options
-from langchain_throw.rewards.head import Head
+from langchain_throw.policies.local import LocalBackend
+from langchain_throw.scorers.head import Head
+from langchain_throw.training.fitting import auc, fit_weights, solution_scores
+from langchain_throw.training.samples import SampleStore, sample_into
 
 _FOLDS = 5
 # On SmolLM2 this depth did best, and a second layer added nothing.
@@ -40,13 +43,14 @@ class HeadTraining:
     def __init__(self, options: Options, problems: Sequence[Problem], out: Path) -> None:
         # Without a fixed seed, a second run would not find the first one's samples.
         # Only the tree-cache runtime hands over hidden states.
-        plan = options.resolve()
+        plan = Plan.of(options)
         options = options.overridden(
             seed=options.seed or 0, backend="transformers", strategy="majority", n=plan.search.n
         )
-        engine = Engine(options)
+        engine = Engine(Plan.of(options))
+        backend = cast(LocalBackend, engine.backend)
         self.questions = {
-            options.build_question([("user", problem.text)]): problem for problem in problems
+            engine.plan.question([("user", problem.text)]): problem for problem in problems
         }
         if len(self.questions) < _FOLDS:
             raise InputError(
@@ -54,13 +58,13 @@ class HeadTraining:
                 f"{len(self.questions)}. A useful head needs a few hundred."
             )
         for question in self.questions:
-            engine.prompts.encode(question)  # Refuses a long one now, not hours into the run.
+            backend.check(question)  # Refuses a long one now, not hours into the run.
         folder = out.with_name(f"{out.name}.samples")
         folder.mkdir(parents=True, exist_ok=True)
-        depth = engine.checkpoint.config.num_hidden_layers
+        depth = backend.checkpoint.config.num_hidden_layers
         layers = (round(depth * _LAYER_DEPTH),)
         self._engine, self._out = engine, out
-        self._store = SampleStore(folder, engine.model.fingerprint, layers, plan.search.n)
+        self._store = SampleStore(folder, backend.model.fingerprint, layers, plan.search.n)
 
     def sample(self) -> Iterator[int]:
         """Sample what is not stored yet; yield how many questions are, as that grows."""
@@ -84,7 +88,7 @@ class HeadTraining:
                 "problems that the model sometimes solves. The samples are kept."
             )
         is_right = torch.tensor(grades)
-        store, backbone = self._store, self._engine.checkpoint.name
+        store, backbone = self._store, self._engine.plan.model
         weight, bias = fit_weights(features, is_right)
         Head(weight, bias, store.layers, backbone, store.fingerprint).save(self._out)
         return _validate(features, is_right, store.n)

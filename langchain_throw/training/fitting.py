@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch.nn.functional import logsigmoid
 
-from langchain_throw.rewards.head import STATISTICS
+from langchain_throw.scorers.head import STATISTICS
 
 # Weight decay on standardised features, against a loss that is summed over solutions.
 _STATE_PENALTY = 500.0

@@ -16,7 +16,7 @@ _STEP_PIECE_TOKENS = 32
 
 
 @dataclass(frozen=True)
-class Extension:
+class PauseFinder:
     splitters: Mapping[Branch, StepSplitter]
     limits: Mapping[Branch, float]
     pause: Pause
@@ -29,7 +29,7 @@ class Extension:
         splitters: Mapping[Branch, StepSplitter],
         cost: Cost,
         limits: Mapping[Branch, float],
-    ) -> Extension:
+    ) -> PauseFinder:
         pause = command.pause
         if pause != "each_at_its_step" and cost != "new_steps":
             pause = "at_step" if cost == "free" else "never"

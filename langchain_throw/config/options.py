@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import difflib
 import json
-import secrets
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -22,44 +19,26 @@ from pydantic import (
     model_validator,
 )
 
-from langchain_throw.errors import InputError
-from langchain_throw.presets import (
-    PAPER,
-    Preset,
+from langchain_throw.config.plan import TWO_STAGE_SETTINGS, Plan, may_widen
+from langchain_throw.config.presets import (
     PrmFormatName,
     PrmFunction,
     ScoreSteps,
     SelectionName,
-    load_preset,
-    preset_for,
 )
-from langchain_throw.scheduling.budget import RESERVED_SHARE
-from langchain_throw.search.baselines import BeamSearch, SampleAndSelect
-from langchain_throw.search.protocols import Question
-from langchain_throw.search.selection import HighestScore, Selection, Vote
-from langchain_throw.search.settings import PaperRow, ThrowSettings, paper_settings
-from langchain_throw.search.strategies import BestFirst, Strategy, Throw, Widening
+from langchain_throw.config.strategies import STRATEGIES
+from langchain_throw.errors import InputError
+from langchain_throw.search.settings import PaperRow
 
 StrategyName = Literal["throw", "best_of_n", "majority", "beam_search", "random"]
 DtypeName = Literal["float32", "bfloat16", "float16", "int8"]
 _Text = Annotated[str, Field(min_length=1)]
 
-SELECTIONS: dict[SelectionName, Selection] = {
-    "highest": HighestScore(),
-    "vote": Vote(weighted=True),
-    "majority": Vote(weighted=False),
-}
-# Whoever sets one of these wants THROW's two stages, so the preset's widening gives way.
-_TWO_STAGE_SETTINGS = (
-    "paper_settings",
-    *(field.name for field in fields(ThrowSettings) if field.name != "n"),
-)
 # transformers would take these for itself, and not hand them to the chat template.
 _RENDERING_ARGUMENTS = frozenset(
     {"conversation", "messages", "chat_template", "add_generation_prompt", "tokenize"}
     | {"continue_final_message", "return_assistant_tokens_mask", "return_dict"}
 )
-_THINKING_TOKENS = 4096
 
 
 class Options(BaseModel):
@@ -208,126 +187,32 @@ class Options(BaseModel):
 
     @model_validator(mode="after")
     def _refuse_impossible_settings(self) -> Self:
-        # Both defaults allow the same settings, and choosing between them would import torch.
-        n = self._resolve(gpu_bytes=lambda: 0).search.n
+        # The GPU's size does not change N, and measuring it would import torch.
+        n = Plan.of(self, gpu_bytes=lambda: 0).search.n
         if self.token_budget and self.token_budget < n:
             raise InputError(
                 f"token_budget={self.token_budget} is under one token for each of n={n}."
             )
         if self.optimize == "tokens" and (self.strategy != "throw" or not self.early_stop):
             raise InputError("optimize='tokens' needs strategy='throw' and early_stop.")
-        if self.widening and not self._may_widen():
+        if self.widening and not may_widen(self):
             raise InputError(
                 "widening needs strategy='throw' and early_stop, and has no use for "
-                f"optimize='tokens', selection='highest' or {', '.join(_TWO_STAGE_SETTINGS)}."
+                f"optimize='tokens', selection='highest' or {', '.join(TWO_STAGE_SETTINGS)}."
             )
         if self.base_url and self.backend == "transformers":
             raise InputError("base_url runs the policy on a server. Leave backend unset.")
-        if self.strategy == "majority" and self.selection not in (None, "majority"):
+        traits = STRATEGIES[self.strategy]
+        if not traits.is_scored and self.selection not in (None, traits.own_selection):
             raise InputError(
-                f"strategy='majority' scores nothing, so selection={self.selection!r} cannot "
+                f"strategy={self.strategy!r} scores nothing, so selection={self.selection!r} cannot "
                 "apply. Leave selection unset, or use strategy='best_of_n'."
             )
         return self
 
-    def resolve(self) -> Preset:
-        """The preset, with the fields that are set laid over it."""
-        return self._resolve(self._prm_gpu_bytes)
-
-    def settings(self) -> dict[str, Any]:
-        """Every setting but the API key, as plain JSON with the preset's values filled in."""
-        values = self.model_dump(include=set(Options.model_fields) - {"prm"})
-        plan = asdict(self.resolve())
-        if isinstance(self.prm, PrmFunction):
-            plan["prm"] = f"{self.prm} {self.prm.identity}"
-        return values | plan.pop("search") | plan
-
     def overridden(self, **overrides: Any) -> Options:
         return Options(**{name: getattr(self, name) for name in Options.model_fields} | overrides)
 
-    def _prm_gpu_bytes(self) -> float:
-        from langchain_throw.runtime.devices import choose_device
-        from langchain_throw.runtime.memory import total_gpu_bytes
-
-        return total_gpu_bytes(choose_device(self.prm_device or self.device))
-
-    def _resolve(self, gpu_bytes: Callable[[], float]) -> Preset:
-        prm = str(self.prm) if self.prm else None
-        if self.preset:
-            preset = load_preset(self.preset)
-        else:
-            # A pooling server needs no room here, and runs Qwen's format only.
-            prm = prm or (PAPER.prm if self.prm_base_url else None)
-            preset = preset_for(self.model, prm, gpu_bytes)
-        n = self.n or preset.search.n
-        row = self.paper_settings
-        search = paper_settings(n, row) if row else preset.search.scaled_to(n)
-        if self.strategy not in ("throw", "random"):
-            by_name: SelectionName = "majority" if self.strategy == "majority" else "highest"
-            preset = replace(preset, selection=by_name)
-        search = replace(search, **self._overrides(ThrowSettings))
-        # Agreement alone decides a widening search, which would waste a PRM that was asked for.
-        widening = preset.widening and self._may_widen() and prm in (None, preset.prm)
-        preset = replace(preset, search=search, prm=prm or preset.prm, widening=widening)
-        if self._thinks():
-            # Thinking is closed by a solution's limit, so that limit must lie within the budget.
-            limit = max(preset.max_tokens, _THINKING_TOKENS)
-            if self.token_budget:
-                limit = min(limit, max(1, int(RESERVED_SHARE * self.token_budget)))
-            preset = replace(preset, max_tokens=limit)
-        return replace(preset, **self._overrides(Preset))
-
-    def _may_widen(self) -> bool:
-        is_plain = (self.strategy, self.optimize, self.early_stop) == ("throw", "latency", True)
-        has_stages = any(getattr(self, name) is not None for name in _TWO_STAGE_SETTINGS)
-        return is_plain and not has_stages and self.selection != "highest"
-
-    def _thinks(self) -> bool:
-        arguments = self.chat_template_kwargs or {}
-        return bool(arguments.get("enable_thinking", arguments.get("thinking", self.thinking)))
-
-    def build_strategy(self) -> Strategy:
-        plan = self.resolve()
-        selection = SELECTIONS[plan.selection]
-        if self.optimize == "tokens":
-            return BestFirst(plan.search, selection)
-        if plan.widening:
-            return Widening(plan.search.n, selection)
-        if self.strategy in ("throw", "random"):
-            return Throw(plan.search, selection, self.early_stop, self.strategy == "random")
-        baseline = BeamSearch if self.strategy == "beam_search" else SampleAndSelect
-        return baseline(plan.search.n, selection, self.early_stop)
-
-    def build_question(self, messages: Sequence[tuple[str, str]]) -> Question:
-        """From (role, text) pairs."""
-        if not any(text.strip() for text in [t for role, t in messages if role == "user"][-1:]):
-            raise InputError("The question is empty. Pass the text of a math problem.")
-        try:
-            "".join(text for _, text in messages).encode()
-        except UnicodeEncodeError as error:
-            raise InputError(f"The question is not valid text ({error}). Pass UTF-8.") from None
-        return self.unchecked_question(messages)
-
-    def unchecked_question(self, messages: Sequence[tuple[str, str]]) -> Question:
-        plan = self.resolve()
-        return Question(
-            messages=self.with_instruction(messages),
-            temperature=self.temperature,
-            max_tokens=plan.max_tokens,
-            seed=secrets.randbits(32) if self.seed is None else self.seed,
-            stop=tuple(self.stop or ()),
-            calculator=plan.calculator,
-            thinking=self._thinks(),
-            template_arguments=json.dumps(self.chat_template_kwargs or {}, sort_keys=True),
-        )
-
-    def with_instruction(self, messages: Sequence[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
-        """The caller's system messages join ours, before it."""
-        instructions = [text for role, text in messages if role == "system"]
-        system = "\n\n".join(filter(None, [*instructions, self.resolve().system_prompt]))
-        turns = [(role, text) for role, text in messages if role != "system"]
-        return (("system", system), *turns) if system else tuple(turns)
-
-    def _overrides(self, settings: type[Preset | ThrowSettings]) -> dict[str, Any]:
-        values = {field.name: getattr(self, field.name, None) for field in fields(settings)}
-        return {name: v for name, v in values.items() if v is not None and name != "prm"}
+    def as_json(self) -> dict[str, Any]:
+        """The settings that are plain values, which leaves out the PRM and the API key."""
+        return self.model_dump(include=set(Options.model_fields) - {"prm"})

@@ -4,45 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from langchain_throw.assembly.engine import Engine
 from langchain_throw.calculator import Calculator
-from langchain_throw.options import Options
-from langchain_throw.rewards.confidence import EqualScorer
+from langchain_throw.config.plan import Plan
+from langchain_throw.models.cache import ModelCache
 from langchain_throw.scheduling.jobs import Job, Result
 from langchain_throw.scheduling.scheduler import Scheduler
+from langchain_throw.scorers.confidence import EqualScorer
 from langchain_throw.search.baselines import SampleAndSelect
 from langchain_throw.search.branches import Branch, Calculation
 from langchain_throw.search.protocols import Question, Token
 from langchain_throw.search.selection import Vote
-from langchain_throw.sharing import Holder
-
-if TYPE_CHECKING:
-    from langchain_throw.engine import Engine
 
 CALCULATOR = "calculator"
 
 
 def engine_for(
-    question: Question, options: Options, holder: Holder | None = None
+    question: Question, plan: Plan, cache: ModelCache | None = None
 ) -> Engine | ExpressionEngine:
     # Earlier turns, or the caller's own instructions, may change what the expression means.
     last_turn = question.messages[-1]
-    stands_alone = question.messages == options.with_instruction([last_turn])
-    if stands_alone and question.calculator and options.strategy == "throw":
+    stands_alone = question.messages == plan.with_instruction([last_turn])
+    if stands_alone and question.calculator and plan.options.strategy == "throw":
         calculator = Calculator.for_question(last_turn[1])
         if found := calculator.answer(last_turn[1]):
-            return ExpressionEngine(Calculation(*found))
-
-    from langchain_throw.engine import Engine
-
-    return Engine(options, holder)
+            return ExpressionEngine(plan, Calculation(*found))
+    return Engine(plan, cache)
 
 
 @dataclass(frozen=True)
 class ExpressionEngine:
     """It runs as a search, so that events, metadata and the picture need no special case."""
 
+    plan: Plan
     calculation: Calculation
 
     @property

@@ -13,11 +13,11 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from langchain_throw.engine import Engine
+from langchain_throw.assembly.engine import Engine
 from langchain_throw.files import write_whole
-from langchain_throw.rewards.head import SEPARATOR, step_features
 from langchain_throw.scheduling.driver import run_searches
 from langchain_throw.scheduling.jobs import Result
+from langchain_throw.scorers.head import SEPARATOR, step_features
 from langchain_throw.search.baselines import SampleAndSelect
 from langchain_throw.search.branches import Branch
 from langchain_throw.search.protocols import NewSteps, Question, Scorer, StepScore, sampled

@@ -14,8 +14,16 @@ from torch.nn.functional import rms_norm
 
 from langchain_throw.errors import ModelLoadError
 from langchain_throw.files import FileKind
-from langchain_throw.rewards.confidence import digit_tokens, total_entropy
-from langchain_throw.search.protocols import NewSteps, Scorer, StepScore, Token, sampled
+from langchain_throw.scorers.confidence import digit_tokens, total_entropy
+from langchain_throw.scorers.source import SHIPPED_HEADS
+from langchain_throw.search.protocols import (
+    NewSteps,
+    Scorer,
+    StepScore,
+    Token,
+    features_of,
+    sampled,
+)
 
 FORMAT = "langchain-throw-head"
 FORMAT_VERSION = 1
@@ -24,13 +32,6 @@ SEPARATOR = "\n"
 STATISTICS = 11
 """How many of a step's features, at the end, are not hidden states."""
 
-_SHIPPED = {"smol-head": Path(__file__).with_name("smol-head.safetensors")}
-
-
-def is_head(name: str) -> bool:
-    """Whether a PRM's name is that of a head, and not of a checkpoint."""
-    return name in _SHIPPED or name.endswith(".safetensors") or Path(name).expanduser().is_file()
-
 
 def step_features(tokens: Sequence[Token]) -> torch.Tensor:
     """The mean hidden state, how unsure the policy was, and whether the solution ends here.
@@ -38,7 +39,7 @@ def step_features(tokens: Sequence[Token]) -> torch.Tensor:
     These are part of the format: a change to them needs a new version of heads and of samples.
     """
     is_last, tokens = tokens[-1].end is not None, sampled(tokens)
-    states = torch.stack([token.features.states for token in tokens]).float()
+    states = torch.stack([each.states for each in features_of(tokens)]).float()
     mean_states = rms_norm(states, states.shape[-1:]).mean(0).flatten()
     statistics = [*_doubt(tokens), *_doubt(digit_tokens(tokens)), is_last]
     return torch.cat([mean_states, torch.tensor(statistics).log1p()])
@@ -46,7 +47,7 @@ def step_features(tokens: Sequence[Token]) -> torch.Tensor:
 
 def _doubt(tokens: Sequence[Token]) -> list[float]:
     entropy = total_entropy(tokens)
-    surprisal = sum(token.features.surprisal for token in tokens)
+    surprisal = sum(each.surprisal for each in features_of(tokens))
     count = max(1, len(tokens))
     return [len(tokens), entropy, surprisal, entropy / count, surprisal / count]
 
@@ -101,7 +102,7 @@ class Head(Scorer):
     @classmethod
     def load(cls, name: str) -> Head:
         try:
-            with safe_open(_SHIPPED.get(name) or Path(name).expanduser(), "pt") as file:
+            with safe_open(SHIPPED_HEADS.get(name) or Path(name).expanduser(), "pt") as file:
                 metadata = file.metadata() or {}
                 if metadata.get("format") != FORMAT:
                     raise ValueError("it is some other safetensors file")

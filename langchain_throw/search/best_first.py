@@ -10,7 +10,7 @@ from langchain_throw.search.selection import Selection, Vote, lead_of_winner
 
 
 @dataclass(frozen=True)
-class Thrift:
+class BestFirstRules:
     width: int = 2
     """How many of the most promising branches advance at a time."""
     lead: int = 2

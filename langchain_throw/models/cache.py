@@ -1,4 +1,4 @@
-"""One copy of each model in the process, alive for as long as someone holds it."""
+"""One copy of each model, client and scheduler in the process, for as long as someone holds it."""
 
 from __future__ import annotations
 
@@ -10,24 +10,23 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from langchain_throw.scheduling.scheduler import Scheduler
-
 _T = TypeVar("_T")
+_Key = tuple[type, Hashable]
 
-_resources: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
-_locks: dict[Hashable, threading.Lock] = {}
+_resources: WeakValueDictionary[_Key, Any] = WeakValueDictionary()
+_locks: dict[_Key, threading.Lock] = {}
 _inherited: list[Any] = []
 
 
-class Holder:
-    """Keeps loaded what has been asked for through it."""
+class ModelCache:
+    """Keeps loaded what has been asked for through it. All caches draw on the same copies."""
 
     def __init__(self) -> None:
-        self._held: dict[Hashable, Any] = {}
+        self._held: dict[_Key, Any] = {}
 
-    def get(self, key: Hashable, load: Callable[[], _T]) -> _T:
+    def get(self, kind: type[_T], name: Hashable, load: Callable[[], _T]) -> _T:
         # A lock for each key: one model's load must not hold up calls to another.
-        with _locks.setdefault(key, threading.Lock()):
+        with _locks.setdefault(key := (kind, name), threading.Lock()):
             if (resource := _resources.get(key)) is None:
                 resource = _resources[key] = load()
             self._held[key] = resource
@@ -37,23 +36,24 @@ class Holder:
         if not self._held:
             return
         held, self._held = self._held, {}
-        for scheduler in [each for each in held.values() if isinstance(each, Scheduler)]:
-            scheduler.settle()
+        # A resource with a thread has a `settle`, which waits for it to let go of the others.
+        for settle in [each.settle for each in held.values() if hasattr(each, "settle")]:
+            settle()
         del held
         gc.collect()
         if memory := sys.modules.get("langchain_throw.runtime.memory"):
             memory.release_cached_memory()
 
     # What is loaded is no part of a reasoner's value: copies start empty, and all compare equal.
-    def __reduce__(self) -> tuple[type[Holder], tuple[()]]:
-        return Holder, ()
+    def __reduce__(self) -> tuple[type[ModelCache], tuple[()]]:
+        return ModelCache, ()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Holder)
+        return isinstance(other, ModelCache)
 
 
-def is_loaded(key: Hashable) -> bool:
-    return key in _resources
+def is_loaded(name: Hashable) -> bool:
+    return any(name == each for _, each in list(_resources))
 
 
 def _after_fork() -> None:

@@ -6,15 +6,23 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
+from langchain_throw.config.presets import PrmFunction, ScoreSteps
 from langchain_throw.errors import InputError, ModelLoadError
-from langchain_throw.presets import ScoreSteps
-from langchain_throw.rewards.formats import QWEN
-from langchain_throw.rewards.layout import Layout, blank_score
-from langchain_throw.rewards.reader import by_branch
-from langchain_throw.runtime.checkpoints import Checkpoint
-from langchain_throw.runtime.server import Server
-from langchain_throw.search.protocols import NewSteps, Question, Scorer, StepScore, text_of
+from langchain_throw.models.files import ModelFiles
+from langchain_throw.remote.client import Server, connect
+from langchain_throw.scorers.formats import QWEN
+from langchain_throw.scorers.layout import Layout, blank_score
+from langchain_throw.scorers.source import ScorerSource, is_head
+from langchain_throw.search.protocols import (
+    NewSteps,
+    Question,
+    Scorer,
+    StepScore,
+    by_branch,
+    text_of,
+)
 
 
 class _WholeSolutionScorer(Scorer):
@@ -60,7 +68,7 @@ class FunctionScorer(_WholeSolutionScorer):
         return scores + [blank_score(is_first=not steps)] * (len(texts) - len(steps))
 
 
-def pooling_layout(checkpoint: Checkpoint) -> Layout:
+def pooling_layout(checkpoint: ModelFiles) -> Layout:
     if "Qwen2ForProcessRewardModel" not in checkpoint.architectures:
         raise ModelLoadError(
             f"vLLM scores steps for PRMs in Qwen's format only, and {checkpoint.name!r} is not "
@@ -102,3 +110,22 @@ class PoolingScorer(_WholeSolutionScorer):
             costs = [*[0] * (count - 1), len(ids)]
             scores += [StepScore(float(p), cost) for (_, p), cost in zip(rows, costs, strict=True)]
         return scores
+
+
+class FunctionSource(ScorerSource):
+    def load(self, question: Question, deadline: float) -> Scorer:
+        options = self.plan.options
+        function = cast(PrmFunction, options.prm).function
+        return FunctionScorer(function, question, options.prm_separator or FunctionScorer.separator)
+
+
+class PoolingSource(ScorerSource):
+    def check(self) -> None:
+        name, options = self.plan.prm, self.plan.options
+        if isinstance(options.prm, PrmFunction) or name == "confidence" or is_head(name):
+            raise InputError(f"prm_base_url cannot serve prm={name!r}. Name the server's PRM.")
+        self._layout = self.cache.get(Layout, name, lambda: pooling_layout(ModelFiles(name)))
+        self._server = connect(str(options.prm_base_url), options, self.cache)
+
+    def load(self, question: Question, deadline: float) -> Scorer:
+        return PoolingScorer(self._layout, self._server, question, deadline)

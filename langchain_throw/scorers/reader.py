@@ -12,7 +12,7 @@ import torch
 from langchain_throw.runtime.cache import CachedSequence, KVTree, all_or_nothing
 from langchain_throw.runtime.model import TreeModel
 from langchain_throw.search.branches import Branch
-from langchain_throw.search.protocols import NewSteps, Scorer, Token
+from langchain_throw.search.protocols import Scorer
 
 # Bounds the activations of one pass; a CPU and a GPU are both at full speed well below it.
 _PASS_TOKENS = 2048
@@ -27,13 +27,6 @@ class Reading:
     def states(self, count: int) -> torch.Tensor:
         """For the last `count` tokens: (tokens, the final state then each layer's, hidden size)."""
         return torch.cat(self.passes)[-count:]
-
-
-def by_branch(steps: NewSteps) -> dict[Branch, list[Sequence[Token]]]:
-    grouped = defaultdict(list)
-    for branch, tokens in steps:
-        grouped[branch].append(tokens)
-    return grouped
 
 
 class TreeReader(Scorer):

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import torch
 
+from langchain_throw.errors import InputError
+from langchain_throw.policies.backend import Backend, TokenizingBackend
 from langchain_throw.policies.prompts import PromptEncoder
-from langchain_throw.rewards.reader import TreeReader, by_branch
 from langchain_throw.runtime.features import token_features
+from langchain_throw.runtime.loading import Loader
 from langchain_throw.runtime.model import TreeModel
+from langchain_throw.scorers.head import Head
+from langchain_throw.scorers.reader import TreeReader
+from langchain_throw.scorers.source import ScorerSource
 from langchain_throw.search.branches import Branch
-from langchain_throw.search.protocols import NewSteps, Question, Scorer, StepScore, Token
+from langchain_throw.search.protocols import NewSteps, Question, Scorer, StepScore, Token, by_branch
 
 
 class BackboneHead(TreeReader):
@@ -61,3 +67,28 @@ class BackboneHead(TreeReader):
         ids = torch.tensor([token.id for token in tokens], device=states.device)
         features = token_features(self.model.logits(final.contiguous()), ids, layers)
         return [replace(token, features=each) for token, each in zip(tokens, features, strict=True)]
+
+
+class HeadSource(ScorerSource):
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend)
+        if not backend.capabilities.gives_states:
+            self.weights = self._own_weights(self.plan.model)
+
+    def check(self) -> None:
+        if not self.backend.capabilities.gives_ids:
+            raise InputError(
+                f"The head {self.plan.prm!r} reads a policy's own tokens, and this policy gives "
+                "only text. Set prm='confidence', or name a PRM."
+            )
+        self._head = Head.load(self.plan.prm)
+
+    def load(self, question: Question, deadline: float) -> Scorer:
+        weights, loader = self.weights or self.backend.weights, Loader(self.cache)
+        assert weights
+        model, config = loader.tree_model(weights), loader.checkpoint(weights.name).config
+        self._head.check_backbone(weights.name, model.fingerprint)
+        self._head.check_shape(config.num_hidden_layers, config.hidden_size)
+        if not self.weights:
+            return self._head
+        return BackboneHead(self._head, model, cast(TokenizingBackend, self.backend).prompts)

@@ -1,0 +1,1 @@
+"""What a user can set, the presets, and the plan that the two resolve to."""

@@ -1,0 +1,1 @@
+"""A model's small files and its tokenizer, and the cache of what is loaded. No torch."""

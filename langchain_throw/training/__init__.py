@@ -1,0 +1,1 @@
+"""Fit a PRM head on sampled solutions."""
