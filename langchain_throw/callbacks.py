@@ -15,6 +15,7 @@ from langchain_core.callbacks import (
     BaseRunManager,
     CallbackManager,
 )
+from langchain_core.runnables import RunnableConfig
 from pydantic import TypeAdapter
 
 from langchain_throw.display.narration import narrate
@@ -110,6 +111,18 @@ class EventSender:
         data = _adapter(_TYPES[name]).dump_python(event, mode="json")
         self._write_to_graph({"name": name, "data": data, "run_id": str(self._run_id)})
         return name, data
+
+
+def child_config(run: BaseRunManager) -> RunnableConfig:
+    """For a chat model that is our policy. Its text is not the reply, so no graph may stream it."""
+    manager = CallbackManager(
+        list(run.inheritable_handlers),
+        list(run.inheritable_handlers),
+        run.run_id,
+        tags=list(run.inheritable_tags),
+        metadata=dict(run.inheritable_metadata),
+    )
+    return RunnableConfig(callbacks=manager, tags=["nostream"])
 
 
 def _graph_writer() -> Callable[[Any], None]:

@@ -29,13 +29,14 @@ from pydantic import ConfigDict, Field, SecretStr
 
 from langchain_throw.assembly.engine import Engine
 from langchain_throw.assembly.expressions import ExpressionEngine, engine_for
-from langchain_throw.callbacks import EventSender
+from langchain_throw.callbacks import EventSender, child_config
 from langchain_throw.config.options import Options
 from langchain_throw.config.plan import Plan
+from langchain_throw.config.presets import ChatModel
 from langchain_throw.display.picture import SearchPicture, draw
 from langchain_throw.messages import as_chunk, as_turns, langchain_errors, reply_chunk
 from langchain_throw.models.cache import ModelCache
-from langchain_throw.scheduling.jobs import Job, Result
+from langchain_throw.scheduling.jobs import Job
 from langchain_throw.search.events import Event
 
 # LangChain's default is a few threads for each core, too few to fill a round. These only wait.
@@ -71,7 +72,7 @@ class ThrowReasoner(Options, BaseChatModel):
             engine, job = self._prepare(messages, plan)
             result = engine.scheduler.solve(job, history.append)
         return draw(
-            job.question.text, engine.plan, result, history, engine.describe(result)["model"]
+            job.question.text, engine.plan, result, history, engine.describe(job, result)["model"]
         )
 
     def __enter__(self) -> Self:
@@ -181,6 +182,8 @@ class ThrowReasoner(Options, BaseChatModel):
     def bind(self, **kwargs: Any) -> Any:
         if isinstance(api_key := kwargs.get("api_key"), str):  # A binding's repr shows its values.
             kwargs["api_key"] = SecretStr(api_key)
+        if "llm" in kwargs:
+            kwargs["llm"] = ChatModel.of(kwargs["llm"])
         return super().bind(**kwargs)
 
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> NoReturn:
@@ -209,24 +212,24 @@ class ThrowReasoner(Options, BaseChatModel):
     ) -> ChatGenerationChunk:
         abandoned = _batch_abandoned.get(threading.Event())
         with langchain_errors():
-            engine, job = self._prepare(messages, plan)
+            engine, job = self._prepare(messages, plan, child_config(run))
             result = engine.scheduler.solve(job, EventSender(run).send, abandoned.is_set)
-        return _as_generation(engine, result, run)
+        return _as_generation(engine.describe(job, result), run)
 
     async def _asolve(
         self, messages: list[BaseMessage], plan: Plan, run: BaseRunManager
     ) -> ChatGenerationChunk:
         with langchain_errors():
-            engine, job = await asyncio.to_thread(self._prepare, messages, plan)
+            engine, job = await asyncio.to_thread(self._prepare, messages, plan, child_config(run))
             result = await engine.scheduler.asolve(job, EventSender(run).asend)
-        return _as_generation(engine, result, run)
+        return _as_generation(engine.describe(job, result), run)
 
     def _prepare(
-        self, messages: list[BaseMessage], plan: Plan
+        self, messages: list[BaseMessage], plan: Plan, config: RunnableConfig | None = None
     ) -> tuple[Engine | ExpressionEngine, Job]:
         question = plan.question(as_turns(messages))
         engine = engine_for(question, plan, self.loaded_models)
-        return engine, engine.job(question)
+        return engine, engine.job(question, config=config)
 
     def _plan(self, stop: list[str] | None, overrides: dict[str, Any]) -> Plan:
         settings = {name: value for name, value in overrides.items() if name != "stream"}
@@ -260,11 +263,9 @@ class ThrowReasoner(Options, BaseChatModel):
         return {"text_inputs": True, "tool_calling": False, "structured_output": False}
 
 
-def _as_generation(
-    engine: Engine | ExpressionEngine, result: Result, run: BaseRunManager
-) -> ChatGenerationChunk:
+def _as_generation(result: dict[str, Any], run: BaseRunManager) -> ChatGenerationChunk:
     # The chunk and the reply share an id, or LangGraph would stream the text twice.
-    message = reply_chunk(engine.describe(result), f"{LC_ID_PREFIX}-{run.run_id}")
+    message = reply_chunk(result, f"{LC_ID_PREFIX}-{run.run_id}")
     return ChatGenerationChunk(message=message)
 
 

@@ -65,7 +65,8 @@ def reply_chunk(result: dict[str, Any], message_id: str) -> AIMessageChunk:
         id=message_id,
         chunk_position="last",
         response_metadata={
-            "model_name": result["model"],
+            # A usage callback adds up by this name, and has counted a chat model's own runs.
+            "model_name": "throw:" * ("llm_calls" in result) + result["model"],
             "finish_reason": result["finish_reason"],
             "normalized_finish_reason": result["finish_reason"],
             "throw": result,
@@ -75,7 +76,7 @@ def reply_chunk(result: dict[str, Any], message_id: str) -> AIMessageChunk:
             "output_tokens": result["policy_tokens"],
             "total_tokens": result["prompt_tokens"] + result["policy_tokens"],
             "output_token_details": {
-                "reasoning": result["policy_tokens"] - result["solution_tokens"]
+                "reasoning": max(0, result["policy_tokens"] - result["solution_tokens"])
             },
         },
     )

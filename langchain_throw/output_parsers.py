@@ -8,13 +8,7 @@ from langchain_core.outputs import ChatGeneration, Generation
 from pydantic import ConfigDict
 
 from langchain_throw.answers import extract_answer
-
-# Where providers say why a reply ended, and their words for one that did not end by itself.
-_ENDING_KEYS = (
-    *("finish_reason", "normalized_finish_reason", "finishReason"),
-    *("stop_reason", "stopReason", "done_reason", "status"),
-)
-_CUT_OFF = ("length", "max_tokens", "incomplete", "content_filter", "context_window_exceeded")
+from langchain_throw.answers.endings import ending_of
 
 
 class MathAnswerParser(BaseOutputParser[str]):
@@ -35,8 +29,7 @@ class MathAnswerParser(BaseOutputParser[str]):
         # The search knows what the text cannot show: whether the solution was cut off.
         if "throw" in metadata:
             return _require(metadata["throw"]["answer"], reply.text)
-        details = (reply.generation_info or {}) | metadata
-        if any(str(details.get(key)).lower().endswith(_CUT_OFF) for key in _ENDING_KEYS):
+        if ending_of((reply.generation_info or {}) | metadata) == "length":
             raise OutputParserException(
                 "The reply was cut off, so its answer may be too. Raise the model's token limit.",
                 llm_output=reply.text,

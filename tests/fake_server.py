@@ -18,6 +18,12 @@ DAMAGE = {
 class Handler(BaseHTTPRequestHandler):
     """Continues with `server.write` from wherever a prompt has got to, unless a fault is due."""
 
+    def do_GET(self):
+        is_listed = self.server.models and self.path == "/v1/models"
+        self.send_response(200 if is_listed else 404)
+        self.end_headers()
+        self.wfile.write(json.dumps({"data": self.server.models}).encode())
+
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append((self.path, self.headers["Authorization"], body))
@@ -34,8 +40,19 @@ class Handler(BaseHTTPRequestHandler):
             rows = [[[0.25, 0.75]] * ids.count(self.server.tag) for ids in body["input"]]
             data = [{"index": index, "data": each} for index, each in enumerate(rows)]
             self.wfile.write(json.dumps({"data": data}).encode())
+        elif isinstance(body["prompt"], str):
+            self.complete_text(body, fault)
         else:
             self.complete(body, fault)
+
+    def complete_text(self, body, fault):
+        """As a plain OpenAI-compatible server: no ids, no log-probabilities, chunks of any size."""
+        text = self.server.write(body["prompt"].rpartition("assistant\n")[2])
+        for start in range(0, len(text), self.server.chunk_size):
+            if start and fault:
+                return self.fail(fault)
+            self.send({"choices": [{"text": text[start : start + self.server.chunk_size]}]})
+        self.send({"choices": [{"text": "", "finish_reason": "stop"}]})
 
     def complete(self, body, fault):
         tokenizer = self.server.tokenizer
@@ -74,6 +91,7 @@ class Handler(BaseHTTPRequestHandler):
 def fake_server(tokenizer):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.faults, server.hung_up = [], [], threading.Event()
+        server.models, server.chunk_size = [], 1
         server.retry_after, server.write = None, SOLUTION.removeprefix
         server.tokenizer, server.url = tokenizer, f"http://127.0.0.1:{server.server_port}"
         server.handle_error = lambda *arguments: None  # A client that hangs up is no error.
@@ -82,3 +100,13 @@ def fake_server(tokenizer):
             yield server
         finally:
             server.shutdown()
+
+
+def script(server, *parts):
+    """After each cue, the model goes on with its text. The first cue is the empty reply."""
+
+    def write(done):
+        cue, text = max((p for p in parts if p[0] in done), key=lambda part: parts.index(part))
+        return text.removeprefix(done[done.index(cue) + len(cue) :])
+
+    server.write = write

@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,19 +10,13 @@ import httpx
 from huggingface_hub import snapshot_download
 
 from tests.checkpoints import SMALL_MODEL
-from tests.vllm_servers import eventually
+from tests.vllm_servers import eventually, free_port
 
 OLLAMA_MODEL = "smol"
 _TEMPLATE = (
     "{{- range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}"
     "<|im_start|>assistant\n"
 )
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @contextmanager

@@ -17,11 +17,15 @@ def eventually(check, seconds=60):
     return Retrying(stop=stop_after_delay(seconds), wait=wait_fixed(0.2), reraise=True)(check)
 
 
-@contextmanager
-def serving(model, *flags, kv_gib=1):
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def serving(model, *flags, kv_gib=1):
+    port = free_port()
     # What `vllm serve` runs. That command looks up a package name that the CPU build lacks.
     launch = "from vllm.entrypoints.launchers.api_server.entry import main; main()"
     command = [sys.executable, "-c", launch, "--model", model]

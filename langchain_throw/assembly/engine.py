@@ -32,8 +32,8 @@ class Engine:
         # A PRM may serve several policies and is not thread-safe, so the process has one scheduler.
         return self._cache.get(Scheduler, None, Scheduler)
 
-    def job(self, question: Question, *, reports_progress: bool = False) -> Job:
-        """Load what is not loaded yet, and then start the clock."""
+    def job(self, question: Question, *, reports_progress: bool = False, config: Any = None) -> Job:
+        """Load what is not loaded yet, and start the clock. `config` is for child runs."""
         options, token_bytes, kv_budget = self.plan.options, 0.0, math.inf
         self.backend.check(question)
         self.scoring.check()
@@ -46,7 +46,7 @@ class Engine:
         if self._weights:
             token_bytes, kv_budget = loader.after_loading(self._weights)
         return Job(
-            question,
+            self.backend.called_from(question, config),
             self.plan.strategy(),
             policy,
             scorer,
@@ -60,14 +60,18 @@ class Engine:
             reports_progress=reports_progress,
         )
 
-    def describe(self, result: Result) -> dict[str, Any]:
+    def describe(self, job: Job, result: Result) -> dict[str, Any]:
         """The result and what produced it, as plain JSON."""
         weights = self.backend.weights
-        return result.summary() | {
-            "strategy": self.plan.options.strategy,
-            "model": self.backend.model_name,
-            "prm": self.scoring.name,
-            "backend": self.backend.name,
-            "device": weights and str(weights.device),
-            "dtype": weights and weights.dtype,
-        }
+        return (
+            result.summary()
+            | self.backend.usage(job.question)
+            | {
+                "strategy": self.plan.options.strategy,
+                "model": self.backend.model_name,
+                "prm": self.scoring.name,
+                "backend": self.backend.name,
+                "device": weights and str(weights.device),
+                "dtype": weights and weights.dtype,
+            }
+        )

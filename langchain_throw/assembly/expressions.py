@@ -45,11 +45,11 @@ class ExpressionEngine:
     def scheduler(self) -> Scheduler:
         return Scheduler()  # The shared one may be in the middle of a long pass.
 
-    def job(self, question: Question, *, reports_progress: bool = False) -> Job:
+    def job(self, question: Question, **ignored: object) -> Job:
         strategy = SampleAndSelect(1, Vote(weighted=False))
         return Job(question, strategy, _ExpressionPolicy(self.calculation), EqualScorer())
 
-    def describe(self, result: Result) -> dict[str, Any]:
+    def describe(self, job: Job, result: Result) -> dict[str, Any]:
         unused = dict.fromkeys(("prm", "device", "dtype"))
         return (
             result.summary() | dict.fromkeys(("strategy", "model", "backend"), CALCULATOR) | unused

@@ -11,6 +11,10 @@ from langchain_throw.scorers.source import ScorerSource, is_head
 
 
 def backend_for(plan: Plan, cache: ModelCache) -> Backend:
+    if plan.options.llm:
+        from langchain_throw.policies.chat import ChatBackend
+
+        return ChatBackend(plan, cache)
     if plan.options.base_url:
         from langchain_throw.policies.server import ServerBackend
 

@@ -20,7 +20,7 @@ _Command = Callable[..., None]
 ALL = [name for name in Options.model_fields if name != "api_key"]
 # Typer cannot read these fields' own types.
 _TYPES = dict.fromkeys(
-    ("prm", "vllm_args", "chat_template_kwargs", "prm_separator"), str | None
+    ("llm", "prm", "vllm_args", "chat_template_kwargs", "prm_separator"), str | None
 ) | {"stop": list[str] | None}
 
 ProblemFile = Annotated[

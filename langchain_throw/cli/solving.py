@@ -48,7 +48,7 @@ def solve(
     job = engine.job(prepared, reports_progress=True)
     with Live(view, console=stderr, redirect_stdout=False):
         outcome = engine.scheduler.solve(job, view.update)
-    result = engine.describe(outcome)
+    result = engine.describe(job, outcome)
     if html:
         draw(prepared.text, engine.plan, outcome, view.history, result["model"]).save(html)
         stderr.print(plain(f"Saved {html}"))

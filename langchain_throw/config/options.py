@@ -21,6 +21,7 @@ from pydantic import (
 
 from langchain_throw.config.plan import TWO_STAGE_SETTINGS, Plan, may_widen
 from langchain_throw.config.presets import (
+    ChatModel,
     PrmFormatName,
     PrmFunction,
     ScoreSteps,
@@ -28,6 +29,7 @@ from langchain_throw.config.presets import (
 )
 from langchain_throw.config.strategies import STRATEGIES
 from langchain_throw.errors import InputError
+from langchain_throw.search.protocols import DEFAULT_TEMPERATURE
 from langchain_throw.search.settings import PaperRow
 
 StrategyName = Literal["throw", "best_of_n", "majority", "beam_search", "random"]
@@ -55,6 +57,8 @@ class Options(BaseModel):
     """'smol3' (the default), 'smol', 'qwen-small', 'paper', or a file written by `throw tune`."""
     model: str | None = Field(default=None, min_length=1)
     """The policy: a Hugging Face Hub name or a folder."""
+    llm: Any = Field(default=None, exclude=True)
+    """A LangChain chat model as the policy, or its name, such as 'ollama:qwen3:1.7b'."""
     prm: _Text | InstanceOf[PrmFunction] | ScoreSteps | None = None
     """A PRM's Hub name or folder, 'smol-head', 'confidence', or a file from `throw fit-prm`."""
     device: str | None = None
@@ -77,7 +81,7 @@ class Options(BaseModel):
     vllm_args: dict[str, Any] | None = None
     """Arguments for vLLM's engine, over ours."""
     base_url: str | None = None
-    """A vLLM server that runs the policy."""
+    """A completions server that runs the policy: vLLM, llama.cpp, SGLang or another."""
     prm_base_url: str | None = None
     """A vLLM pooling server that runs the PRM."""
     api_key: SecretStr | None = Field(default=None, exclude=True, repr=False)
@@ -87,6 +91,9 @@ class Options(BaseModel):
     request_timeout: float = Field(default=60, gt=0)
     """Seconds that a server may be silent before a request counts as failed."""
 
+    max_corrections: int = Field(default=6, ge=0)
+    """With llm, a branch's further calls: to correct a value, or to get its answer."""
+
     system_prompt: str | None = None
     """The instruction before the question."""
     calculator: bool | None = None
@@ -95,7 +102,7 @@ class Options(BaseModel):
     """Let a thinking model think before it replies."""
     chat_template_kwargs: dict[str, JsonValue] | None = None
     """Variables for the model's chat template."""
-    temperature: float = Field(default=0.7, ge=0, le=100)
+    temperature: float = Field(default=DEFAULT_TEMPERATURE, ge=0, le=100)
     """0 always takes the likeliest token."""
     max_tokens: int | None = Field(default=None, ge=1)
     """The longest solution, over both stages."""
@@ -145,6 +152,11 @@ class Options(BaseModel):
     @classmethod
     def _identify_function(cls, value: Any) -> Any:
         return PrmFunction(value) if callable(value) else value
+
+    @field_validator("llm", mode="before")
+    @classmethod
+    def _wrap_chat_model(cls, value: Any) -> Any:
+        return ChatModel.of(value)
 
     @field_validator("stop", mode="before")
     @classmethod
@@ -200,6 +212,8 @@ class Options(BaseModel):
                 "widening needs strategy='throw' and early_stop, and has no use for "
                 f"optimize='tokens', selection='highest' or {', '.join(TWO_STAGE_SETTINGS)}."
             )
+        if self.llm and (self.model or self.base_url or self.backend):
+            raise InputError("llm is the policy. Leave model, base_url and backend unset.")
         if self.base_url and self.backend == "transformers":
             raise InputError("base_url runs the policy on a server. Leave backend unset.")
         traits = STRATEGIES[self.strategy]

@@ -10,7 +10,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
-from langchain_throw.config.presets import PAPER, Preset, PrmFunction, load_preset, preset_for
+from langchain_throw.config.presets import (
+    CHAT_MODEL,
+    PAPER,
+    Preset,
+    PrmFunction,
+    load_preset,
+    preset_for,
+)
 from langchain_throw.config.strategies import SELECTIONS, STRATEGIES, Traits
 from langchain_throw.errors import InputError
 from langchain_throw.search.protocols import Capabilities, Question
@@ -43,13 +50,18 @@ class Plan(Preset):
         else:
             # A pooling server needs no room here, and runs Qwen's format only.
             prm = prm or (PAPER.prm if options.prm_base_url else None)
-            preset = preset_for(options.model, prm, gpu_bytes or (lambda: _gpu_bytes(options)))
+            preset = (
+                CHAT_MODEL
+                if options.llm
+                else preset_for(options.model, prm, gpu_bytes or (lambda: _gpu_bytes(options)))
+            )
         n, row = options.n or preset.search.n, options.paper_settings
         search = paper_settings(n, row) if row else preset.search.scaled_to(n)
         template = options.chat_template_kwargs or {}
         thinking = bool(template.get("enable_thinking", template.get("thinking", options.thinking)))
         defaults: dict[str, Any] = vars(preset) | {
             "search": replace(search, **_given(options, ThrowSettings)),
+            "model": repr(options.llm) if options.llm else preset.model,
             "prm": prm or preset.prm,
             "selection": STRATEGIES[options.strategy].own_selection or preset.selection,
             "max_tokens": _thinking_tokens(options, preset) if thinking else preset.max_tokens,
@@ -94,6 +106,7 @@ class Plan(Preset):
         options, resolved = self.options, asdict(self.preset)
         if isinstance(options.prm, PrmFunction):
             resolved["prm"] = f"{options.prm} {options.prm.identity}"
+        resolved["llm"] = options.llm and options.llm.identity
         return options.as_json() | resolved.pop("search") | resolved
 
     def question(self, turns: Turns) -> Question:

@@ -62,6 +62,31 @@ class PrmFunction:
         return getattr(self.function, "__name__", type(self.function).__name__)
 
 
+@dataclass(frozen=True, repr=False)
+class ChatModel:
+    """A LangChain chat model, or its name. It is wrapped so that no repr or dump shows its key."""
+
+    model: Any
+    identity: str
+    """Models do not list all that sets them apart, so each object gets its own."""
+
+    @classmethod
+    def of(cls, model: Any) -> ChatModel | None:
+        if model is None or isinstance(model, ChatModel):
+            return model
+        if not (isinstance(model, str) or hasattr(model, "stream")):
+            raise InputError("llm must be a LangChain chat model, or a name like 'ollama:qwen3'.")
+        return cls(model, model if isinstance(model, str) else uuid.uuid4().hex)
+
+    def __deepcopy__(self, memo: object) -> ChatModel:
+        return self  # Its HTTP client cannot be copied.
+
+    def __repr__(self) -> str:
+        model = getattr(self.model, "bound", self.model)
+        names = (model, getattr(model, "model_name", None), getattr(model, "model", None))
+        return next((name for name in names if isinstance(name, str)), type(model).__name__)
+
+
 @dataclass(frozen=True)
 class Preset:
     model: str
@@ -106,6 +131,8 @@ SMOL3 = replace(
     selection="majority",
     widening=True,
 )
+# It may think whatever we ask. Scores count, so that a false calculation weighs against its answer.
+CHAT_MODEL = replace(SMOL3, max_tokens=4096, selection="vote")
 PAPER = Preset(
     model="Qwen/Qwen2.5-1.5B-Instruct",
     prm="Qwen/Qwen2.5-Math-PRM-7B",

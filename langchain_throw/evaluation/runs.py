@@ -20,7 +20,7 @@ from langchain_throw.scheduling.driver import run_searches
 from langchain_throw.scheduling.jobs import Job, Result
 
 # These may change between a run and its resumption: no result depends on them.
-_OPERATIONAL = ("base_url", "prm_base_url", "max_retries", "request_timeout", "kv_cache_gb")
+_OPERATIONAL = ("base_url", "prm_base_url", "max_retries", "request_timeout", "kv_cache_gb", "llm")
 
 _Task = tuple[int, Variant, int]
 """A problem's index, a variant and a seed."""
@@ -78,6 +78,8 @@ def _run(
     for batch in [jobs] if is_batched else (iter([job]) for job in jobs):
         for job, report in run_searches(batch):
             if isinstance(report, Result):
+                if report.errors:  # A search that lost a branch would distort the figures.
+                    raise report.errors[0]
                 index, variant, _ = running.pop(job)
                 yield make_record(index, problems[index], variant, report)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -73,6 +74,16 @@ class ModelFiles:
     def _fetch(self, patterns: list[str]) -> Path:
         if (folder := Path(self.name).expanduser()).is_dir():
             return folder
+        if self.name.lower().endswith("gguf"):
+            raise ModelLoadError(
+                f"{self.name!r} is in llama.cpp's format. Serve it with `llama-server -m FILE "
+                "--host 127.0.0.1 --port 8080`, and set base_url='http://127.0.0.1:8080' instead."
+            )
+        if re.fullmatch(r"[\w.-]{2,}(?:/[\w.-]+)*:[\w.:-]+", self.name):
+            raise ModelLoadError(
+                f"{self.name!r} looks like the name of an Ollama model. Pass "
+                f"llm=ChatOllama(model={self.name!r}) instead, or --llm ollama:{self.name}."
+            )
         try:
             return Path(
                 snapshot_download(self.name, revision=self.revision, allow_patterns=patterns)

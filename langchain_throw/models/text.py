@@ -26,6 +26,10 @@ class TextEncoder:
         """Mark a cut after each marker's first character, so that `encode` keeps it as text."""
         return self._marker_start.sub(rf"\g<1>{_CUT}", text)
 
+    def break_up(self, text: str) -> str:
+        """The same for someone else's tokenizer, where the cut must be a character, but unseen."""
+        return self.escape(text).replace(_CUT, "\N{ZERO WIDTH SPACE}")
+
     def encode(self, text: str, *, is_start: bool = False) -> list[int]:
         ids: list[int] = []
         for index, piece in enumerate(text.split(_CUT)):

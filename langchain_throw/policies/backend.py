@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from langchain_throw.config.plan import Plan
 from langchain_throw.errors import InputError
@@ -33,6 +33,11 @@ class Backend(ABC):
         self.plan, self.cache, self.model_name = plan, cache, plan.model
 
     @property
+    def prompts(self) -> PromptEncoder:
+        """Those that give the model's own token ids have this."""
+        raise NotImplementedError
+
+    @property
     @abstractmethod
     def context(self) -> int:
         """The most tokens in a prompt and its solution."""
@@ -52,21 +57,24 @@ class Backend(ABC):
     def load(self, beside: Sequence[Weights] = ()) -> Policy:
         """`beside` are the weights that will share this process."""
 
+    def called_from(self, question: Question, config: Any) -> Question:
+        """The question, with what a policy needs to make LangChain calls as children of a run."""
+        return question
+
+    def usage(self, question: Question) -> dict[str, int]:
+        """Counts in the result that this backend knows better than the search does."""
+        return {}
+
 
 class TokenizingBackend(Backend):
     """One for which we render the chat template, and tokenize."""
-
-    @property
-    @abstractmethod
-    def prompts(self) -> PromptEncoder: ...
 
     @property
     def context(self) -> int:
         return self.prompts.context
 
     def token_ids(self, text: str) -> list[int]:
-        tokenizer = self.prompts.files.tokenizer.backend_tokenizer
-        return tokenizer.encode(text, add_special_tokens=False).ids
+        return self.prompts.token_ids(text)
 
     def count_prompt(self, question: Question) -> int:
         return len(self.prompts.encode_unchecked(question))

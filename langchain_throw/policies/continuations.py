@@ -7,12 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tokenizers.decoders import DecodeStream
-
-from langchain_throw.answers.thinking import THINKING_END, THINKING_START
+from langchain_throw.answers.thinking import THINKING_START
 from langchain_throw.calculator import Calculator
-from langchain_throw.models.files import ModelFiles
-from langchain_throw.policies.prompts import PromptEncoder
+from langchain_throw.policies.prompts import Prompt
 from langchain_throw.policies.randomness import random_key
 from langchain_throw.policies.steering import Insertion, Steering
 from langchain_throw.search.branches import Branch, Calculation
@@ -27,47 +24,35 @@ class Continuation:
     """Besides the sampled tokens, it holds those that steering inserts."""
 
     question: Question
-    prompts: PromptEncoder
-    prompt: list[int]
-    max_tokens: int
+    source: Prompt
     feature_layers: tuple[int, ...] | None
-    question_key: int
     calculator: Calculator | None
-    opening: str
-    """What the prompt has written of the reply."""
+    question_key: int
     ids: list[int] = field(default_factory=list, init=False)
     has_ended: bool = field(default=False, init=False)
     _draws: list[int] = field(default_factory=list, init=False)
     """The sampled tokens, with those that an insertion took the place of."""
     _waiting: deque[tuple[int, Calculation | None]] = field(default_factory=deque, init=False)
-    _decoder: DecodeStream = field(
-        default_factory=lambda: DecodeStream(skip_special_tokens=True), init=False
-    )
     _held: str = field(default="", init=False)
     """Text that is kept back because it may turn out to begin a stop sequence."""
 
     def __post_init__(self) -> None:
-        self._steering, self._held = Steering(self.calculator, self.opening), self.opening
+        source = self.source
+        self.prompt, self.vocabulary = source.ids, source.vocabulary
+        self.max_tokens = min(self.question.max_tokens, source.context - source.length)
+        self._decode, self._held = (
+            self.vocabulary.decoder(),
+            f"{THINKING_START}\n" * source.opens_thinking,
+        )
+        self._steering = Steering(self.calculator, self._held)
 
     @classmethod
     def begin(
-        cls, question: Question, prompts: PromptEncoder, feature_layers: tuple[int, ...] | None
+        cls, question: Question, prompt: Prompt, feature_layers: tuple[int, ...] | None
     ) -> Continuation:
-        prompt = prompts.encode(question)
-        return cls(
-            question,
-            prompts,
-            prompt,
-            min(question.max_tokens, prompts.context - len(prompt)),
-            feature_layers,
-            random_key(question.seed, tuple(prompt)),
-            Calculator.for_question(question.text) if question.calculator else None,
-            opening=f"{THINKING_START}\n" * prompts.opens_thinking(question),
-        )
-
-    @property
-    def checkpoint(self) -> ModelFiles:
-        return self.prompts.files
+        calculator = Calculator.for_question(question.text) if question.calculator else None
+        key = random_key(question.seed, prompt.identity)
+        return cls(question, prompt, feature_layers, calculator, key)
 
     @property
     def is_inserting(self) -> bool:
@@ -93,8 +78,8 @@ class Continuation:
     def append(self, token: int, features: Any, limit: float) -> Iterator[Token]:
         """Take a sampled token, and insert what follows from it, up to `limit` tokens in all."""
         self._draws.append(token)
-        is_end = token in self.checkpoint.end_tokens
-        piece = None if is_end else self.checkpoint.tokenizer.backend_tokenizer.decode([token])
+        is_end = token in self.vocabulary.end_tokens
+        piece = None if is_end else self.vocabulary.decode([token])
         if not self._queue(self._steering.instead_of(piece), _ANSWER_TOKENS * is_end):
             yield self._write(Token("", None, features, token))
             self._queue(self._steering.after(1 - len(self.ids) / self.max_tokens))
@@ -109,7 +94,7 @@ class Continuation:
         """Return whether there is an insertion that fits. Half of a value would be a false one."""
         if insertion is None:
             return False
-        *start, last = self.prompts.text.encode(insertion.text)
+        *start, last = self.vocabulary.encode(insertion.text)
         if len(self.ids) + len(start) + 1 + room_after > self.max_tokens:
             return False
         self._waiting += [*((token, None) for token in start), (last, insertion.calculation)]
@@ -122,7 +107,7 @@ class Continuation:
         return replace(token, text=text, end=end)
 
     def _text_and_end(self, token: int) -> tuple[str, str | None]:
-        if token in self.checkpoint.end_tokens:
+        if token in self.vocabulary.end_tokens:
             return self._held, "stop"
         piece = self._decode(token)
         self._steering.text += piece
@@ -137,14 +122,3 @@ class Continuation:
         cut = next(openings, len(text))
         self._held = text[cut:]
         return text[:cut], None
-
-    def _decode(self, token: int) -> str:
-        tokenizer = self.checkpoint.tokenizer.backend_tokenizer
-        # Some tokenizers count these as special tokens, which have no text.
-        if (name := tokenizer.id_to_token(token)) in (THINKING_START, THINKING_END):
-            return str(name)
-        try:
-            return self._decoder.step(tokenizer, token) or ""
-        except Exception:  # With byte fallback, invalid UTF-8 can change text already given out.
-            self._decoder = DecodeStream(skip_special_tokens=True)
-            return self._decoder.step(tokenizer, token) or ""

@@ -92,7 +92,7 @@ class LocalPolicy:
         feature_layers: tuple[int, ...] | None,
         deadline: float,
     ) -> None:
-        empty = Continuation.begin(question, self.prompts, feature_layers)
+        empty = Continuation.begin(question, self.prompts.prepare(question), feature_layers)
         tree, ngrams = KVTree(), NgramIndex(empty.prompt)
         preamble = self._preambles(self.prompts.preamble(question, empty.prompt))
         for branch in branches:

@@ -1,22 +1,25 @@
-"""Turn a question into the token ids of a prompt."""
+"""Turn a question into a prompt."""
 
 from __future__ import annotations
 
 import json
-from dataclasses import replace
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import takewhile
+from typing import Any
 
 from jinja2 import TemplateError
 
 from langchain_throw.answers.thinking import CLOSE_THINKING, THINKING_START
-from langchain_throw.errors import InputError, ModelLoadError, QuestionTooLongError
+from langchain_throw.errors import InputError, ModelLoadError
 from langchain_throw.models.cache import ModelCache
 from langchain_throw.models.files import ModelFiles
 from langchain_throw.models.text import TextEncoder
+from langchain_throw.policies.prompt_limits import room_for_prompt, too_long
+from langchain_throw.policies.vocabularies import ModelVocabulary, Vocabulary
 from langchain_throw.search.protocols import Question
 
-_MIN_SOLUTION_TOKENS = 128
 # Some templates write today's date into the prompt, which would change a seeded answer daily.
 # transformers passes no functions to a template, so a macro takes the place of its clock.
 _FIXED_CLOCK = (
@@ -26,32 +29,56 @@ _FIXED_CLOCK = (
 )
 
 
+@dataclass(frozen=True)
+class Prompt:
+    ids: list[int]
+    vocabulary: Vocabulary
+    length: int
+    """In the model's own tokens, as `context` is."""
+    context: int
+    opens_thinking: bool
+    """The template itself begins the thinking, so the model writes no tag."""
+    identity: Hashable
+    """What keys the randomness of its solutions."""
+
+
 class PromptEncoder:
     def __init__(self, files: ModelFiles, context: int | None = None) -> None:
         if not files.tokenizer.chat_template:
             raise ModelLoadError(
                 f"{files.name!r} has no chat template. Name its instruction-tuned version."
             )
-        self.files = files
-        self.context = context or files.context
-        self.text = TextEncoder(files.tokenizer)
+        self.files, self.context = files, context or files.context
+        self._text = TextEncoder(files.tokenizer)
+        self._vocabulary = ModelVocabulary(files, self._text)
+
+    @property
+    def adds_bos(self) -> bool:
+        return self.files.tokenizer.encode("")[:1] == [self.files.tokenizer.bos_token_id]
+
+    def prepare(self, question: Question) -> Prompt:
+        ids, opens_thinking = self.encode(question), ends_in_thinking(self.render(question))
+        return Prompt(ids, self._vocabulary, len(ids), self.context, opens_thinking, tuple(ids))
 
     def encode(self, question: Question) -> list[int]:
         """Refuses a question that leaves no room for a solution."""
-        room = self.context - min(question.max_tokens, _MIN_SOLUTION_TOKENS)
+        room = room_for_prompt(self.context, question)
         characters = sum(len(text) for _, text in question.messages)
         if characters > room * self.files.longest_token:
-            raise self._too_long(f"{characters:,} characters", room)
+            raise too_long(f"{characters:,} characters", self.files.name, room)
         if len(ids := self.encode_unchecked(question)) > room:
-            raise self._too_long(f"{len(ids):,} tokens", room)
+            raise too_long(f"{len(ids):,} tokens", self.files.name, room)
         return ids
 
     def encode_unchecked(self, question: Question) -> list[int]:
-        return self.text.encode(self._render(question), is_start=True)
+        return self._text.encode(self._render(question, self._text.escape), is_start=True)
 
-    def opens_thinking(self, question: Question) -> bool:
-        """Whether the template itself begins the thinking, so that the model writes no tag."""
-        return _ends_in_thinking(self._render(question))
+    def render(self, question: Question) -> str:
+        """For a server that takes text."""
+        return self._render(question, self._text.break_up)
+
+    def token_ids(self, text: str) -> list[int]:
+        return self.files.tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).ids
 
     def preamble(self, question: Question, prompt: list[int]) -> tuple[int, ...]:
         """The start of the prompt that every question under the same instruction shares."""
@@ -60,12 +87,8 @@ class PromptEncoder:
         pairs = zip(prompt[:-1], other, strict=False)
         return tuple(token for token, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
-    def _render(self, question: Question) -> str:
-        turns = [{"role": r, "content": self.text.escape(text)} for r, text in question.messages]
-        arguments = {
-            "enable_thinking": question.thinking,  # SmolLM3's and Qwen3's name for it
-            "thinking": question.thinking,  # Granite's and DeepSeek's
-        } | json.loads(question.template_arguments)
+    def _render(self, question: Question, escape: Callable[[str], str]) -> str:
+        turns = [{"role": role, "content": escape(text)} for role, text in question.messages]
         tokenizer = self.files.tokenizer
         try:
             prompt = tokenizer.apply_chat_template(
@@ -73,22 +96,14 @@ class PromptEncoder:
                 chat_template=_FIXED_CLOCK + tokenizer.get_chat_template(),
                 add_generation_prompt=True,
                 tokenize=False,
-                **arguments,
+                **template_variables(question),
             )
         except TemplateError as error:
             raise InputError(
                 f"The chat template of {self.files.name!r} refuses these messages ({error}). "
                 "Alternate user and assistant turns; system_prompt='' sends no system turn."
             ) from error
-        is_unwanted = _ends_in_thinking(prompt) and not question.thinking
-        return prompt + CLOSE_THINKING * is_unwanted
-
-    def _too_long(self, size: str, room: int) -> QuestionTooLongError:
-        return QuestionTooLongError(
-            f"The question is too long: {size}, where the context of {self.files.name!r} has "
-            f"room for {room:,} tokens before the solution. Shorten it, or use a longer-context "
-            "model."
-        )
+        return closed_unless_wanted(prompt, question)
 
 
 def remote_prompts(name: str, cache: ModelCache) -> PromptEncoder:
@@ -96,5 +111,17 @@ def remote_prompts(name: str, cache: ModelCache) -> PromptEncoder:
     return cache.get(PromptEncoder, name, lambda: PromptEncoder(ModelFiles(name)))
 
 
-def _ends_in_thinking(prompt: str) -> bool:
+def template_variables(question: Question) -> dict[str, Any]:
+    return {
+        "enable_thinking": question.thinking,  # SmolLM3's and Qwen3's name for it
+        "thinking": question.thinking,  # Granite's and DeepSeek's
+    } | json.loads(question.template_arguments)
+
+
+def ends_in_thinking(prompt: str) -> bool:
     return prompt.rstrip().endswith(THINKING_START)
+
+
+def closed_unless_wanted(prompt: str, question: Question) -> str:
+    """Some templates open the thinking whatever they are told."""
+    return prompt + CLOSE_THINKING * (ends_in_thinking(prompt) and not question.thinking)

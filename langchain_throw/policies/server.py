@@ -1,4 +1,4 @@
-"""The policy on a vLLM completions server."""
+"""The policy on a completions server."""
 
 from __future__ import annotations
 
@@ -8,18 +8,59 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
+from langchain_throw.config.plan import Plan
 from langchain_throw.errors import ServerError
-from langchain_throw.policies.backend import TokenizingBackend, check_vllm_temperature
+from langchain_throw.models.cache import ModelCache
+from langchain_throw.policies.backend import Backend
+from langchain_throw.policies.dialects import Dialect, dialect_of
 from langchain_throw.policies.prompts import PromptEncoder, remote_prompts
 from langchain_throw.policies.requests import Request, RequestPolicy
 from langchain_throw.remote.client import Server, connect
-from langchain_throw.search.protocols import POLL_SECONDS, Question, TokenFeatures
+from langchain_throw.search.protocols import POLL_SECONDS, Question
+
+
+class ServerBackend(Backend):
+    """Making one asks the server what kind it is, once in a process."""
+
+    name = "server"
+
+    def __init__(self, plan: Plan, cache: ModelCache) -> None:
+        super().__init__(plan, cache)
+        server = connect(str(plan.options.base_url), plan.options, cache)
+        self._policy = cache.get(
+            ServerPolicy,
+            (id(server), plan.model, plan.options.model),
+            lambda: ServerPolicy(dialect_of(server, plan, cache), server),
+        )
+        self._dialect = self._policy.dialect
+        self.model_name, self.capabilities = self._dialect.name, self._dialect.capabilities
+        self.max_branches = int(min(self.max_branches, self.capabilities.slots))
+
+    @property
+    def prompts(self) -> PromptEncoder:
+        return remote_prompts(self.plan.model, self.cache)
+
+    @property
+    def context(self) -> int:
+        return self._dialect.context
+
+    def token_ids(self, text: str) -> list[int]:
+        return self._dialect.token_ids(text)
+
+    def count_prompt(self, question: Question) -> int:
+        return self._dialect.count_prompt(question)
+
+    def check(self, question: Question) -> int:
+        return self._dialect.prepare(question).length
+
+    def load(self, beside: Sequence[object] = ()) -> ServerPolicy:
+        return self._policy
 
 
 class ServerPolicy(RequestPolicy):
-    def __init__(self, prompts: PromptEncoder, server: Server) -> None:
-        super().__init__(prompts)
-        self._server = server
+    def __init__(self, dialect: Dialect, server: Server) -> None:
+        super().__init__(dialect.prepare, dialect.capabilities.slots)
+        self.dialect, self._server = dialect, server
         self._streams: dict[Request, Future[None]] = {}
         self._has_news = threading.Event()
 
@@ -46,56 +87,16 @@ class ServerPolicy(RequestPolicy):
     async def _stream(self, request: Request) -> None:
         if request.is_complete:  # Only the end of the last attempt's stream was lost.
             return
-        body = {
-            "model": self.prompts.files.name,
-            "prompt": request.prompt,
-            "stream": True,
-            "stream_options": {"include_usage": True, "continuous_usage_stats": True},
-            "return_token_ids": True,
-            "return_tokens_as_token_ids": True,
-            **request.sampling,
-        }
+        body = {"model": self.dialect.name, "stream": True, **self.dialect.body(request)}
         receive = partial(self._receive, request, len(request.received))
         await self._server.stream("/v1/completions", body, receive)
         if not request.is_complete:
             raise ServerError("it ended a stream early")
 
     def _receive(self, request: Request, received_before: int, chunk: Any) -> None:
+        sent = (chunk.get("usage") or {}).get("completion_tokens")
         for choice in chunk["choices"]:
-            if (tokens := choice.get("token_ids")) is None and choice.get("text"):
-                raise ValueError("it has no token_ids")
-            # The server's own count shows a message that was lost whole.
-            count = len(request.received) - received_before + len(tokens or ())
-            sent = (chunk.get("usage") or {}).get("completion_tokens", count)
-            if tokens and sent > count and not request.is_complete:
-                raise ServerError("a message of its stream was lost")
-            for index, token in enumerate(tokens or ()):
-                features = None
-                if request.continuation.feature_layers is not None:
-                    logprobs = choice["logprobs"]
-                    features = TokenFeatures.from_logprobs(
-                        logprobs["token_logprobs"][index], logprobs["top_logprobs"][index].values()
-                    )
-                request.add(token, features)
+            self.dialect.read(request, choice, sent and received_before + sent)
             if choice.get("finish_reason") == "stop":
                 request.add_end()
         self._has_news.set()
-
-
-class ServerBackend(TokenizingBackend):
-    name = "server"
-
-    @property
-    def prompts(self) -> PromptEncoder:
-        return remote_prompts(self.plan.model, self.cache)
-
-    def check(self, question: Question) -> int:
-        check_vllm_temperature(question)
-        return super().check(question)
-
-    def load(self, beside: Sequence[object] = ()) -> ServerPolicy:
-        server = connect(str(self.plan.options.base_url), self.plan.options, self.cache)
-        prompts = self.prompts
-        return self.cache.get(
-            ServerPolicy, (id(server), self.plan.model), lambda: ServerPolicy(prompts, server)
-        )

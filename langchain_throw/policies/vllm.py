@@ -73,8 +73,8 @@ class VllmPolicy(RequestPolicy):
         weakref.finalize(self, self._engine.engine_core.shutdown)
         self._running: dict[str, Request] = {}
         self._names = map(str, count())
-        self.prompts: PromptEncoder
-        super().__init__(PromptEncoder(checkpoint, self._engine.model_config.max_model_len))
+        self.prompts = PromptEncoder(checkpoint, self._engine.model_config.max_model_len)
+        super().__init__(self.prompts.prepare)
 
     def _send(self, request: Request) -> None:
         from vllm import SamplingParams

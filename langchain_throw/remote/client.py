@@ -1,4 +1,4 @@
-"""Talk to a vLLM server: retries, deadlines, and errors that never show the API key."""
+"""Talk to a server: retries, deadlines, and errors that never show the API key."""
 
 from __future__ import annotations
 
@@ -45,7 +45,8 @@ _REMEDIES = {
     400: "If the request was too long, lower max_tokens or raise the server's --max-model-len.",
     401: "Set api_key or VLLM_API_KEY to the server's key.",
     403: "Set api_key or VLLM_API_KEY to the server's key.",
-    404: "Check the URL, and that --served-model-name includes the name of the model or PRM.",
+    404: "Check the URL, and that --served-model-name includes the name of the model or PRM. For "
+    "a server that only chats, pass llm=ChatOpenAI(base_url=...) instead.",
 }
 
 
@@ -77,6 +78,15 @@ class Server:
 
     async def post(self, path: str, body: dict[str, Any]) -> Any:
         return _parse(_checked(await self._client.post(path, json=body)).text)
+
+    async def get_if_served(self, path: str) -> dict[str, Any] | None:
+        """None if the server has no such page."""
+        response = await self._client.get(path)
+        if response.status_code in (401, 403, 429, 502, 503):  # It may have one all the same.
+            _checked(response)
+        with suppress(ValueError, AttributeError, ServerError):
+            return _parse(_checked(response).text)
+        return None
 
     async def stream(self, path: str, body: dict[str, Any], receive: Callable[[Any], None]) -> None:
         async with self._client.stream("POST", path, json=body) as response:
@@ -174,7 +184,7 @@ async def _attempt(attempt: Callable[[], Awaitable[_T]]) -> _T:
         raise ServerError(first_line(error)) from None
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise ServerError(
-            f"its answer is not in vLLM's format ({first_line(error)})", 200
+            f"its answer is not that of a completions server ({first_line(error)})", 200
         ) from None
 
 

@@ -75,11 +75,14 @@ class Result:
     seed: int
     usage: Usage
     branches: list[Branch] = field(repr=False)
+    errors: list[BaseException] = field(repr=False)
+    """Those that ended a branch, but not the search."""
 
     def summary(self) -> dict[str, Any]:
         """All but the branches, as flat, plain JSON."""
         values = dict(vars(self))
         del values["branches"]
+        values["failed"] = len(values.pop("errors"))
         usage = values.pop("usage")
         return values | vars(usage) | {"calculations": [*map(asdict, self.calculations)]}
 

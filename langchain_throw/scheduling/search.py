@@ -67,6 +67,7 @@ class Search:
         ]
         self._budget = TokenBudget(job.token_budget, job.question.max_tokens)
         self._splitters: dict[Branch, StepSplitter] = {}
+        self._errors: list[BaseException] = []
         self._ended: list[Branch] = []
         self._read_answer = cache(partial(job.read_answer, job.question.text))
         self._interruption: events.Interruption | None = None
@@ -171,6 +172,9 @@ class Search:
         scores = yield from self._score([(branch, step.tokens) for branch, step in steps])
         for (branch, step), score in zip(steps, scores, strict=True):
             self._add_step(branch, step, score)
+        # One failure leaves the other branches running. If all fail, so would any further one.
+        if self._errors and all(b.finish_reason == "error" for b in self._branches if b.length):
+            raise self._errors[0]
         # A solution that was cut off may end in half a number.
         if ended := [branch for branch in ends if branch.finish_reason == "stop"]:
             # In order of length, so that when the scorer is called cannot change which was first.
@@ -209,6 +213,8 @@ class Search:
         if finish_reason := step.tokens[-1].end:
             branch.status, branch.finish_reason = "finished", finish_reason
             self._release(branch)
+        if error := step.tokens[-1].error:
+            self._errors.append(error)
 
     def _interrupt(self, reason: events.Interruption) -> _Coroutine[None]:
         """Close every branch, so that the strategy goes straight on to choose among them."""
@@ -248,6 +254,8 @@ class Search:
         self, selected: events.Selected, classified: events.Classified | None, seconds: float
     ) -> Result:
         winner = next(b for b in self._branches if b.path == selected.winner.path)
+        if self._errors and winner.vote is None:
+            raise self._errors[0]
         votes = count_votes([branch for branch in self._ended if branch.answer is not None])
         return Result(
             solution=selected.solution,
@@ -268,4 +276,5 @@ class Search:
             seed=self.job.question.seed,
             usage=self.usage,
             branches=self._branches,
+            errors=self._errors,
         )

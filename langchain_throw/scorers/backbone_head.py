@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import cast
 
 import torch
 
 from langchain_throw.errors import InputError
-from langchain_throw.policies.backend import Backend, TokenizingBackend
+from langchain_throw.policies.backend import Backend
 from langchain_throw.policies.prompts import PromptEncoder
 from langchain_throw.runtime.features import token_features
 from langchain_throw.runtime.loading import Loader
@@ -91,4 +90,4 @@ class HeadSource(ScorerSource):
         self._head.check_shape(config.num_hidden_layers, config.hidden_size)
         if not self.weights:
             return self._head
-        return BackboneHead(self._head, model, cast(TokenizingBackend, self.backend).prompts)
+        return BackboneHead(self._head, model, self.backend.prompts)

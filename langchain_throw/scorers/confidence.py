@@ -20,6 +20,7 @@ from langchain_throw.search.protocols import (
 # The summed entropy at which a score falls to 1/e. Set on SmolLM2's solutions to GSM8K train.
 _ENTROPY_SCALE = 150.0
 _DIGIT_ENTROPY_SCALE = 6.0
+_FALSE_CALCULATION = math.log(10)
 
 
 def digit_tokens(tokens: Sequence[Token]) -> list[Token]:
@@ -32,7 +33,10 @@ def total_entropy(tokens: Sequence[Token]) -> float:
 
 
 class ConfidenceScorer(Scorer):
-    """The less sure the policy was of a step's tokens, the lower the step scores."""
+    """The less sure the policy was of a step's tokens, the lower the step scores.
+
+    A false calculation leaves a tenth of the score. With no log-probabilities, only that counts.
+    """
 
     separator = "\n"
     feature_layers = ()
@@ -41,6 +45,7 @@ class ConfidenceScorer(Scorer):
         doubts = (
             total_entropy(tokens) / _ENTROPY_SCALE
             + total_entropy(digit_tokens(tokens)) / _DIGIT_ENTROPY_SCALE
+            + _FALSE_CALCULATION * sum(token.is_false for token in tokens)
             for _, tokens in steps
         )
         return [StepScore(math.exp(-doubt)) for doubt in doubts]

@@ -50,7 +50,7 @@ class Branch:
     tail: str = ""
     """The text after the last scored step, if a time or token limit interrupted the branch."""
     finish_reason: str | None = None
-    """Whether the model ended the branch ("stop") or `max_tokens` did ("length")."""
+    """Whether the model ended the branch ("stop") or `max_tokens` did ("length"), or "error"."""
     answer: str | None = None
     """Set if the branch ended by itself and stated a final answer."""
     vote: str | None = None

@@ -8,11 +8,12 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from langchain_throw.search.branches import Aggregate, Branch, Calculation
 
+DEFAULT_TEMPERATURE = 0.7
 POLL_SECONDS = 0.02
 """The longest that a round may block with nothing to compute, so that deadlines are noticed."""
 
@@ -33,6 +34,8 @@ class Question:
     thinking: bool = False
     template_arguments: str = "{}"
     """For the chat template, as a JSON object, so that a question can be hashed."""
+    caller: Any = field(default=None, compare=False, repr=False)
+    """The backend's own note of who asks."""
 
     @property
     def text(self) -> str:
@@ -85,6 +88,14 @@ class Token:
     """We wrote the token and the policy did not sample it, so it has no features."""
     calculation: Calculation | None = None
     """On the last token of a value from the calculator."""
+    is_false: bool = False
+    """It begins a line with a false calculation, which could not be corrected."""
+    error: BaseException | None = None
+
+    @classmethod
+    def failure(cls, error: BaseException) -> Token:
+        """It ends its branch with no answer, and leaves the others running."""
+        return cls("", "error", id=0, is_inserted=True, error=error)
 
 
 def text_of(tokens: Iterable[Token]) -> str:

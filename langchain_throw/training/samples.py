@@ -6,7 +6,7 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -71,7 +71,7 @@ class SampleStore:
             ]
 
     def _path(self, question: Question) -> Path:
-        fields = asdict(question)
+        fields = {name: value for name, value in vars(question).items() if name != "caller"}
         # Samples from before the other fields existed still teach a head what they did then.
         first = self._named({name: fields[name] for name in _FIRST_FIELDS})
         is_plain = not question.thinking and question.template_arguments == "{}"

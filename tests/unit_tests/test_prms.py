@@ -3,7 +3,6 @@
 import json
 from dataclasses import replace
 from itertools import accumulate
-from unittest.mock import Mock
 
 import pytest
 import torch
@@ -12,7 +11,8 @@ from langchain_throw import ThrowReasoner
 from langchain_throw.config.presets import PAPER, QWEN_SMALL
 from langchain_throw.errors import InputError, ModelLoadError, QuestionTooLongError, ThrowError
 from langchain_throw.evaluation.prm_check import _CASES, check_prm
-from langchain_throw.policies.continuations import Continuation
+from langchain_throw.models.text import TextEncoder
+from langchain_throw.policies.vocabularies import ModelVocabulary
 from langchain_throw.runtime import memory
 from langchain_throw.runtime.cache import KVTree
 from langchain_throw.runtime.checkpoints import Checkpoint
@@ -20,7 +20,6 @@ from langchain_throw.scorers.backbone_head import BackboneHead
 from langchain_throw.scorers.head import STATISTICS, Head
 from langchain_throw.scorers.prm import Prm
 from langchain_throw.search.branches import Branch, Step
-from langchain_throw.search.protocols import text_of
 from tests.checkpoints import engine_on, save_tiny_checkpoint
 from tests.prm_checkpoints import LAYOUTS, SmallPrm, scores_through_forks
 from tests.scripted import QUESTION
@@ -81,10 +80,10 @@ def test_step_tags_in_a_question_or_a_step_stay_text(small):
 
 def test_invalid_bytes_from_a_sentencepiece_policy_still_decode(tmp_path):
     checkpoint = Checkpoint(SmallPrm(tmp_path, "shepherd").folder)
-    continuation = Continuation(QUESTION, Mock(files=checkpoint), [], 99, None, 0, None, "")
+    decode = ModelVocabulary(checkpoint, TextEncoder(checkpoint.tokenizer)).decoder()
     pieces = ["<0xC3>", "<0xA9>", "<0xA9>", "▁ки", "▁ки"]
     ids = checkpoint.tokenizer.convert_tokens_to_ids(pieces)
-    assert text_of(t for id in ids for t in continuation.append(id, None, 99)).endswith("ки ки")
+    assert "".join(map(decode, ids)).endswith("ки ки")
 
 
 def test_skywork_is_recognised_by_its_tensors_and_reads_blank_lines(tmp_path):

@@ -86,7 +86,7 @@ def live(kind):
 
 def read_the_instruction(reasoner):
     """Its cache stays for later questions."""
-    reasoner.invoke("?", max_tokens=1)
+    reasoner.invoke("Two?", max_tokens=1)
 
 
 def texts(replies):

@@ -23,7 +23,7 @@ def test_every_sampling_field_is_sent_and_each_request_has_its_own_seed(remote, 
     bodies = [body for _, _, body in server.requests]
     assert len({body["seed"] for body in bodies}) == len(bodies) == 4
     assert len(bodies[-1]["prompt"]) == len(bodies[0]["prompt"]) + 20
-    neutral = {"top_p": 1, "top_k": 0, "min_p": 0, "repetition_penalty": 1, "temperature": 0.7}
+    neutral = {"top_p": 1, "top_k": -1, "min_p": 0, "repetition_penalty": 1, "temperature": 0.7}
     neutral |= {"presence_penalty": 0, "frequency_penalty": 0, "n": 1}
     assert all(body.items() >= neutral.items() for body in bodies)
 

@@ -13,16 +13,7 @@ from langchain_throw.answers.extraction import ANSWER_REQUEST
 from langchain_throw.policies.continuations import Continuation
 from langchain_throw.scheduling.driver import run_searches
 from tests.checkpoints import engine_on, save_tiny_checkpoint
-
-
-def script(server, *parts):
-    """After each cue, the model goes on with its text. The first cue is the empty reply."""
-
-    def write(done):
-        cue, text = max((p for p in parts if p[0] in done), key=lambda part: parts.index(part))
-        return text.removeprefix(done[done.index(cue) + len(cue) :])
-
-    server.write = write
+from tests.fake_server import script
 
 
 def test_the_model_goes_on_from_the_exact_value(remote, server):
@@ -116,7 +107,9 @@ def test_the_template_gets_its_variables(tmp_path, fields, prompt):
 def test_thinking_that_the_template_opens_is_closed_unless_it_is_wanted(tmp_path):
     assert prompt_with(tmp_path / "off", "A<think>\n")[0] == "A<think>\n</think>\n\n"
     _, engine, question = prompt_with(tmp_path / "on", "A<think>", thinking=True)
-    [token] = Continuation.begin(question, engine.backend.prompts, None).append(64, None, math.inf)
+    [token] = Continuation.begin(question, engine.backend.prompts.prepare(question), None).append(
+        64, None, math.inf
+    )
     assert token.text == "<think>\na"
 
 
