@@ -1,4 +1,4 @@
-"""Check a line that is already written, for a policy that takes no inserted text."""
+"""Check text that is already written, for a policy that takes no inserted text."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _PERCENT_SCALES = 1, 100, Fraction(1, 100)
 @dataclass(frozen=True)
 class Correction:
     keep: str
-    """The line up to its sign."""
+    """The checked text up to its sign."""
     expression: str
     value: str
     is_false: bool

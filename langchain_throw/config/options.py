@@ -219,8 +219,8 @@ class Options(BaseModel):
         traits = STRATEGIES[self.strategy]
         if not traits.is_scored and self.selection not in (None, traits.own_selection):
             raise InputError(
-                f"strategy={self.strategy!r} scores nothing, so selection={self.selection!r} cannot "
-                "apply. Leave selection unset, or use strategy='best_of_n'."
+                f"strategy={self.strategy!r} scores nothing, so selection={self.selection!r} "
+                "cannot apply. Leave selection unset, or use strategy='best_of_n'."
             )
         return self
 

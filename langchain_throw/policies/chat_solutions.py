@@ -1,11 +1,12 @@
 """One solution from a chat model, which cannot be written into.
 
-So each line is checked once it is whole. After a false value, the line is corrected and the model
+So each value is checked once it is whole. After a false value, the line is corrected and the model
 is asked to go on. A solution that marks no answer is asked for one.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -24,7 +25,8 @@ _GO_ON = (
     "line. Write out each calculation, and finish with the answer in \\boxed{{}}."
 )
 _ASK = "Give only the final answer, in \\boxed{}. If there is none, give \\boxed{N/A}."
-_MAX_LINE_TOKENS = 400
+_MAY_BE_A_SIGN = re.compile(r"[=≈\\]|\b(?:is|equals)\b")
+_MAX_HELD_TOKENS = 400
 
 
 def solution(call: Call, question: Question, further_calls: int) -> Generator[Token, None, None]:
@@ -33,26 +35,26 @@ def solution(call: Call, question: Question, further_calls: int) -> Generator[To
     while True:
         request = None
         with closing(call(turns)) as tokens:
-            for line in _lines(tokens):
+            for stretch in _stretches(tokens):
                 correction = None
-                if calculator and not is_thinking(text + text_of(line)):
-                    correction = first_correction(calculator, text, text_of(line))
+                if calculator and len(stretch) > 1 and not is_thinking(text):
+                    correction = first_correction(calculator, text, text_of(stretch))
                 if correction and further_calls:
                     value = Calculation(correction.expression, correction.value)
-                    line = [
-                        *_start_of(line, correction.keep),
+                    stretch = [
+                        *_start_of(stretch, correction.keep),
                         _inserted(f" {value.value}\n", value),
                     ]
                     request = _GO_ON.format(f"{value.expression} = {value.value}")
                 elif correction and correction.is_false:
-                    line[0] = replace(line[0], is_false=True)
-                text += text_of(line)
+                    stretch[0] = replace(stretch[0], is_false=True)
+                text += text_of(stretch)
                 # A solution that ended at a stop sequence may lack its answer on purpose.
                 may_ask = further_calls and not (has_asked or question.stop)
-                if line[-1].end == "stop" and may_ask and not marked_answer(text):
-                    line[-1], request, has_asked = _inserted("\n\n"), _ASK, True
+                if stretch[-1].end == "stop" and may_ask and not marked_answer(text):
+                    stretch[-1], request, has_asked = _inserted("\n\n"), _ASK, True
                     text += "\n\n"
-                yield from line
+                yield from stretch
                 if request:
                     break
         if not request:
@@ -62,22 +64,22 @@ def solution(call: Call, question: Question, further_calls: int) -> Generator[To
         turns = (*question.messages, ("assistant", reply), ("user", request))
 
 
-def _lines(tokens: Iterable[Token]) -> Iterator[list[Token]]:
-    line: list[Token] = []
+def _stretches(tokens: Iterable[Token]) -> Iterator[list[Token]]:
+    """Tokens pass one by one, but from what may be a sign they wait for the end of the sentence."""
+    held: list[Token] = []
     for token in tokens:
-        line.append(token)
-        # A very long line is passed on at a word, where it cannot be in the middle of a number.
-        if (
-            token.end
-            or "\n" in token.text
-            or (len(line) > _MAX_LINE_TOKENS and token.text[1:].isalpha())
-        ):
-            yield line
-            line = []
+        is_word = token.text[1:].isalpha()
+        if held and is_word and (held[-1].text.endswith(".") or len(held) > _MAX_HELD_TOKENS):
+            yield held
+            held = []
+        held.append(token)
+        if token.end or "\n" in token.text or not _MAY_BE_A_SIGN.search(held[0].text):
+            yield held
+            held = []
 
 
-def _start_of(line: Sequence[Token], text: str) -> Iterator[Token]:
-    for token in line:
+def _start_of(stretch: Sequence[Token], text: str) -> Iterator[Token]:
+    for token in stretch:
         if text:
             yield replace(token, text=token.text[: len(text)], end=None)
             text = text[len(token.text) :]

@@ -89,7 +89,7 @@ class Token:
     calculation: Calculation | None = None
     """On the last token of a value from the calculator."""
     is_false: bool = False
-    """It begins a line with a false calculation, which could not be corrected."""
+    """It is the sign of a false calculation, which could not be corrected."""
     error: BaseException | None = None
 
     @classmethod

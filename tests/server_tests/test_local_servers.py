@@ -1,9 +1,10 @@
 """A real llama-server and Ollama, on loopback. `.ci/servers` installs them and runs these."""
 
-import re
 import threading
+import time
 
 import httpx
+import psutil
 import pytest
 from langchain_ollama import ChatOllama
 from langchain_openai import ChatOpenAI
@@ -54,37 +55,42 @@ def test_the_calculator_puts_the_models_arithmetic_right(route):
 
 def test_a_search_reaches_an_answer(route):
     reasoner = ThrowReasoner(**FIELDS, **route, n=4)
-    reply = reasoner.invoke(CHAT[0][1], system_prompt='Reply with "The answer is" and the number.')
+    reply = reasoner.invoke(
+        "Tom has 3 apples and buys 4 more. How many has he?",
+        system_prompt='Reply with "The answer is" and the number.',
+    )
     result = reply.response_metadata["throw"]
     assert result["answer"] in result["votes"]
     assert (result["failed"], reply.usage_metadata["input_tokens"] > 0) == (0, True)
 
 
-def test_stopping_a_branch_stops_the_servers_work(route, llama_url, ollama_server):
-    """Left running, the story would go on for thousands of tokens."""
-    if isinstance(llm := route.get("llm"), ChatOllama):
-        route = {"llm": llm.model_copy(update={"num_predict": 3000})}
+def test_stopping_a_branch_stops_the_servers_work(route):
+    """Told to write thousands of tokens, the server spends its time only on the 60 that we take."""
+    numbers = {"type": "array", "minItems": 1500, "items": {"type": "integer"}}
+    if isinstance(llm := route.get("llm"), ChatOllama):  # It has a slot for one branch.
+        route = {"llm": llm.model_copy(update={"format": numbers}), "n": 1}
+    elif llm:
+        route = {"llm": llm.model_copy(update={"extra_body": {"ignore_eos": True}})}
     settings = {"n": 2, "stage1_tokens": 8, "k_easy": 1, "k_hard": 1, "max_tokens": 3000}
-    before = decodes(llama_url)
-    reasoner = ThrowReasoner(**FIELDS | settings, **route, token_budget=40)
+    reasoner = ThrowReasoner(**FIELDS | settings | route, token_budget=60)
+    start = server_seconds()
     assert reasoner.invoke(STORY).response_metadata["throw"]["stop_reason"] == "token_budget"
+    work = server_seconds() - start
 
     def is_idle():
-        assert not any(slot["is_processing"] for slot in httpx.get(f"{llama_url}/slots").json())
-        assert not any(thread.name == "throw-llm" for thread in threading.enumerate())
+        before = server_seconds()
+        time.sleep(1)
+        assert server_seconds() - before < 0.1
 
     eventually(is_idle)
-    assert decodes(llama_url) - before < 150
-    if isinstance(llm, ChatOllama):
-        eventually(lambda: cancelled_calls(ollama_server[1].parents[3] / "log"))
+    assert server_seconds() - start < 2 * work
+    assert not any(thread.name == "throw-llm" for thread in threading.enumerate())
 
 
-def decodes(url):
-    return float(re.search(r"n_decode_total (\S+)\n(?=#|$)", httpx.get(f"{url}/metrics").text)[1])
-
-
-def cancelled_calls(log):
-    assert re.search("aborting completion request|context canceled", log.read_text())
+def server_seconds():
+    """The processor time that the servers have had, which load on the machine does not change."""
+    children = psutil.Process().children(recursive=True)
+    return sum(sum(each.cpu_times()[:2]) for each in children if "llama" in each.name())
 
 
 def test_one_slot_gets_one_request_at_a_time_and_a_killed_server_is_an_error(
