@@ -48,6 +48,7 @@ def compare(model, args):
         preset="smol",
         model=model,
         prm="confidence",
+        calculator=False,
         strategy="best_of_n",
         early_stop=False,
         n=args.n,
@@ -60,7 +61,7 @@ def compare(model, args):
     engine.backend.checkpoint.end_tokens = set()  # Both sides decode the same number of tokens.
 
     def question(tokens):
-        return options.model_copy(update={"max_tokens": tokens}).build_question([("user", PROBLEM)])
+        return Plan.of(options.overridden(max_tokens=tokens)).question([("user", PROBLEM)])
 
     def ours(tokens):
         result = engine.scheduler.solve(engine.job(question(tokens)))

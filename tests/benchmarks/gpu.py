@@ -121,7 +121,7 @@ def build(args, folder):
 
 
 def measure(pool, policy, prm, strategy, drafts):
-    tokenizer, rows = policy.prompts.checkpoint.tokenizer, policy.cheap_rows
+    tokenizer, rows = policy.prompts.files.tokenizer, policy.cheap_rows
     policy.scripts = prm.scripts = [Script(sample, tokenizer) for sample in pool.samples]
     policy.rounds, policy.cheap_rows = 0, rows * drafts
     longest = max(len(script.ids) for script in policy.scripts)

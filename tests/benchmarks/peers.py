@@ -40,7 +40,7 @@ from tests.vllm_servers import KEY, serving
 N = 8
 OPTIONS = Options(preset="smol", calculator=False, seed=0, backend="transformers")
 ENGINE = Engine(Plan.of(OPTIONS))
-UNQUANTIZED = choose_dtype(None, ENGINE.device)
+UNQUANTIZED = choose_dtype(None, ENGINE.backend.device)
 WARM_UP = Problem("What is 2 + 3? Reply with the number alone.", "5")
 
 
@@ -49,8 +49,8 @@ def question_of(problem):
 
 
 def answer_of(ids):
-    has_ended = ids[-1] in ENGINE.checkpoint.end_tokens
-    text = ENGINE.checkpoint.tokenizer.decode(ids, skip_special_tokens=True)
+    has_ended = ids[-1] in ENGINE.backend.checkpoint.end_tokens
+    text = ENGINE.backend.checkpoint.tokenizer.decode(ids, skip_special_tokens=True)
     return extract_answer(text) if has_ended else None
 
 
@@ -80,7 +80,7 @@ def vllm_server(args):
 def vllm(args, rows):
     def solve(problem):
         question = question_of(problem)
-        body = {"prompt": ENGINE.prompts.encode(question), "n": N, "return_token_ids": True}
+        body = {"prompt": ENGINE.backend.prompts.encode(question), "n": N, "return_token_ids": True}
         body |= {"temperature": question.temperature, "max_tokens": question.max_tokens}
         headers = {"Authorization": f"Bearer {KEY}"}
         reply = httpx.post(f"{url}/v1/completions", json=body, headers=headers, timeout=None)
@@ -114,19 +114,21 @@ def its_hub(args, rows):
 
 def stock_model():
     model = AutoModelForCausalLM.from_pretrained(SMOL.model, dtype=UNQUANTIZED)
-    return model.to(ENGINE.device).requires_grad_(False)
+    return model.to(ENGINE.backend.device).requires_grad_(False)
 
 
 @contextmanager
 def generate(args, rows):
-    model, ends = stock_model(), ENGINE.checkpoint.end_tokens
+    model, ends = stock_model(), ENGINE.backend.checkpoint.end_tokens
 
     def until_end(ids):
         return ids[: next((at + 1 for at, token in enumerate(ids) if token in ends), None)]
 
     def solve(problem):
         question = question_of(problem)
-        prompt = torch.tensor([ENGINE.prompts.encode(question)], device=ENGINE.device)
+        prompt = torch.tensor(
+            [ENGINE.backend.prompts.encode(question)], device=ENGINE.backend.device
+        )
         output = model.generate(
             prompt,
             attention_mask=torch.ones_like(prompt),
@@ -145,12 +147,12 @@ def generate(args, rows):
 def prm_passes(args, rows, sampler):
     """One forward pass for each of a sampler's solutions. The sampler's time is added."""
     model, head = stock_model(), Head.load(SMOL.prm)
-    if ENGINE.device.type == "cpu":
+    if ENGINE.backend.device.type == "cpu":
         pack_linears(model, UNQUANTIZED)  # The stock layers would flatter us.
 
     def score(problem, ids):
-        text = Continuation.begin(question_of(problem), ENGINE.prompts, head.layers)
-        inputs = torch.tensor([text.prompt + ids[:-1]], device=ENGINE.device)
+        text = Continuation.begin(question_of(problem), ENGINE.backend.prompts, head.layers)
+        inputs = torch.tensor([text.prompt + ids[:-1]], device=ENGINE.backend.device)
         output = model(inputs, output_hidden_states=True, use_cache=False, logits_to_keep=len(ids))
         states = [output.hidden_states[layer][0, -len(ids) :] for layer in head.layers]
         features = token_features(output.logits[0].float(), inputs.new_tensor(ids), states)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from langchain_throw.config.presets import PRESETS, SMOL
-from tests.agents import calls_the_tool, scripted_model
+from tests.agents import Scripted, calls_the_tool, scripted_model
 from tests.checkpoints import SMALL_MODEL, engine_on
 
 ROOT = Path(__file__).parents[2]
@@ -19,6 +19,7 @@ APPLES = "Tom has 3 apples and buys 4 more. How many apples does he have?"
 # What each script must print.
 PRINTS = {
     "first_chain.py": r"\A7\n.*Answer: .*\d+ tokens in",
+    "with_ollama.py": r"Answer: 15548.36, from 4 calls",
     "agent_tool.py": r"\AAnswer: \S+\nTrust: ",
     "watch_stages.py": r"The question is (easy|hard).*throw\.selected\n\Z",
     "paper_on_a_gpu.py": r"Best-of-8: .*as printed: .*the bound: .* tokens in",
@@ -26,6 +27,10 @@ PRINTS = {
     "evaluate_and_tune.sh": r"10 problems.*L1=32.*Saved tuned\.json.*Answer: ",
     "fit_a_prm.sh": r"auc within problem.*Saved head\.safetensors.*Answer: ",
 }
+
+
+def compound(messages, number):
+    return "\\boxed{15548.36}" if len(messages) > 2 else "9400 * 1.003^168 = 15500"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -45,6 +50,7 @@ def run(monkeypatch, tmp_path, capsys, throw):
     monkeypatch.setattr(
         "langchain_throw.config.presets.SMOL3", replace(PRESETS["smol3"], widening=True)
     )
+    monkeypatch.setattr("langchain_ollama.ChatOllama", lambda model: Scripted(reply=compound))
     monkeypatch.setattr("secrets.randbits", lambda bits: 0)
     monkeypatch.chdir(shutil.copytree(EXAMPLES, tmp_path / "examples"))
 

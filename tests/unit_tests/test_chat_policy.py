@@ -2,58 +2,22 @@
 
 import threading
 import time
-from typing import Any
 
 import pytest
 from langchain.agents import create_agent
 from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import get_usage_metadata_callback
 from langchain_core.exceptions import ModelConnectionError
-from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessageChunk
-from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
-from pydantic import Field, SecretStr
 
 from langchain_throw import MathAnswerParser, ThrowReasoner
 from langchain_throw.calculator import Calculator
 from langchain_throw.calculator.checking import first_correction
 from langchain_throw.errors import InputError, ServerError
+from tests.agents import Scripted
 
 KEY = "hunter2-secret"
-
-
-class Scripted(BaseChatModel):
-    """`reply` maps the messages and the call's number to text, or to chunks."""
-
-    reply: Any
-    calls: list = Field(default_factory=list)
-    chunk_size: int = 5
-    seed: int | None = None
-    temperature: float | None = None
-    api_key: SecretStr | None = None
-    kind: str = "scripted"
-
-    @property
-    def _llm_type(self):
-        return self.kind
-
-    def _generate(self, *arguments, **keywords):
-        raise AssertionError("Branches are streams.")
-
-    def _stream(self, messages, stop=None, run_manager=None, **keywords):
-        self.calls.append(call := (messages, self.seed, self.temperature))
-        reply = self.reply(messages, next(i for i, each in enumerate(self.calls) if each is call))
-        if isinstance(reply, str):
-            reply = [
-                reply[at : at + self.chunk_size] for at in range(0, len(reply), self.chunk_size)
-            ]
-            usage = {"input_tokens": 10, "output_tokens": 7, "total_tokens": 17}
-            metadata = {"finish_reason": "stop", "model_name": "inner"}
-            reply.append(AIMessageChunk("", usage_metadata=usage, response_metadata=metadata))
-        for chunk in reply:
-            message = AIMessageChunk(chunk) if isinstance(chunk, str) else chunk
-            yield ChatGenerationChunk(message=message)
 
 
 def saying(text, **fields):
