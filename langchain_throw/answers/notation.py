@@ -97,7 +97,7 @@ def _units(phrase: str) -> frozenset[str]:
 
 def parts_of(text: str) -> list[str]:
     """The members of a list such as "4, -9" or "x = 2 or x = 3". A pair in brackets is one."""
-    text = " ".join(_TEXT.sub(r" \1 ", text).split())
+    text = " ".join(_TEXT.sub(r" \1 ", text).split()).replace(" ^", "^")
     parts, start, depth = [], 0, 0
     for mark in _SEPARATOR.finditer(text):
         depth += (mark[0] in "([{") - (mark[0] in ")]}")

@@ -151,7 +151,8 @@ def prm_passes(args, rows, sampler):
         pack_linears(model, UNQUANTIZED)  # The stock layers would flatter us.
 
     def score(problem, ids):
-        text = Continuation.begin(question_of(problem), ENGINE.backend.prompts, head.layers)
+        question = question_of(problem)
+        text = Continuation.begin(question, ENGINE.backend.prompts.prepare(question), head.layers)
         inputs = torch.tensor([text.prompt + ids[:-1]], device=ENGINE.backend.device)
         output = model(inputs, output_hidden_states=True, use_cache=False, logits_to_keep=len(ids))
         states = [output.hidden_states[layer][0, -len(ids) :] for layer in head.layers]

@@ -63,6 +63,7 @@ SAME = [
     ("x=1, y=2", "y=2, x=1"),
     ("x = 2 or x = 3", "3, 2"),
     ("31.5 m^2, 23.4 m", "31.5 and 23.4"),
+    (r"31.5 \text{ m}^2 \text{ and } 23.4 \text{ m}", "31.5, 23.4"),
     ("60 mph", "60 miles per hour"),
     ("5 square meters", r"5 \text{ m}^2"),
     ("4 hours and 30 minutes", "4 hr 30 min"),
