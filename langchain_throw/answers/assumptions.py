@@ -1,4 +1,4 @@
-"""An answer that rests on a made-up price or speed is no answer to the question that was asked."""
+"""An answer that rests on a made-up value or problem is no answer to what was asked."""
 
 from __future__ import annotations
 
@@ -14,11 +14,21 @@ _ASSUMED = re.compile(
         (?P<number>\d+(?:[.,]\d+)*)(?![\da-z]|[.,]\d|\ [-+*/])""",
     re.IGNORECASE | re.VERBOSE,
 )
+# Shown worked examples, a model may reply to a greeting with one more, and solve it.
+_PLEASANTRY = re.compile(
+    r"""(?:(?:hi|hello|hey|there|again|good|morning|afternoon|evening|night|how\ are\ you|today
+      |what'?s\ up|thanks?|you|so|very|much|please|ok|okay|bye|goodbye|hola|gracias|bonjour|salut
+      |merci|hallo|danke|guten|tag|ciao|grazie|olá|привет|你好|谢谢|こんにちは)\b\W*)+""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_MAX_PLEASANTRY = 60
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 
 
 def answer_to(question: str, solution: str) -> str | None:
-    """The solution's marked answer, or DECLINED if it says that it made up a value."""
+    """The solution's marked answer, or DECLINED if it made up a value or the whole problem."""
+    if len(question) < _MAX_PLEASANTRY and _PLEASANTRY.fullmatch(question.lstrip("¡¿")):
+        return DECLINED
     assumed = {each["number"] for each in _ASSUMED.finditer(split_thinking(solution)[1])}
     if assumed and assumed - {"0", "1", "100", *_NUMBER.findall(question)}:
         return DECLINED

@@ -19,7 +19,7 @@ _REPLY_SHARE = 0.25
 _MAX_ANSWER_CHARACTERS = 200
 # What would make a true value false: more digits, or an operator, as when the model had meant to
 # work out only the first term. Zeros after the point change nothing.
-_OPERATOR = r" ?(?:[-+^\u00d7÷·π√]|\*(?!\*)|/ ?[\d(]|\\(?:times|cdot|div|sqrt|frac|pi))|\(| / "
+_OPERATOR = r" ?(?:[-+^\u00d7÷·π√]|\*(?!\*)|/ ?[\d(]|\\(?:times|cdot|div|sqrt|frac|pi))|\(| /"
 _CHANGES_DECIMAL = re.compile(rf"0*(?:[1-9]|{_OPERATOR})")
 _CHANGES_OTHERS = re.compile(rf"\d|[.,]0*[1-9]|,000|{_OPERATOR}")
 # After a digit, a lone point may be a decimal point.

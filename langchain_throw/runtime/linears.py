@@ -30,6 +30,7 @@ _ROTATION_SIZE = 64
 # Without VNNI, x86 adds pairs of products in 16 bits, which 8-bit inputs would overflow.
 _INPUT_LEVELS = 63
 _EXACT_ROWS = 16
+_PIECE_ROWS = 1024
 
 
 def _has_fbgemm(*operators: str) -> bool:
@@ -108,8 +109,10 @@ class Int8Linear(nn.Module):
         super().__init__()
         self._rotation = _hadamard(math.gcd(linear.in_features, _ROTATION_SIZE))
         self._bias = _float_bias(linear)
-        weight = self._rotate(linear.weight.float())
-        scales = _row_peaks(weight)[:, 0].double() / 127
+        # In place and in pieces: copies of a large vocabulary's weights would set the peak memory.
+        weight = linear.weight.to(torch.float32, copy=True)
+        peaks = [_row_peaks(rows.copy_(self._rotate(rows))) for rows in weight.split(_PIECE_ROWS)]
+        scales = torch.cat(peaks)[:, 0].double() / 127
         zeros = torch.zeros_like(scales, dtype=torch.long)
         quantized = torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8)
         self._packed = torch.ops.quantized.linear_prepack(quantized, None)

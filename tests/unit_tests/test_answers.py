@@ -261,6 +261,8 @@ def test_a_helper_that_is_killed_leaves_no_false_verdict(monkeypatch):
         ("How long is 240 km?", r"Assuming a speed of 80 km/h, it takes \boxed{3}", DECLINED),
         ("240 km at 80 km/h?", r"Assuming a speed of 80 km/h, it takes \boxed{3}", "3"),
         ("Up 10%, down 10%?", r"Assume the price is 100. It ends at \boxed{99}", "99"),
+        ("Hi there!", r"Example: 2 * 7 = 14. \boxed{14}", DECLINED),
+        ("Hi there! Twice seven?", r"2 * 7 = 14. \boxed{14}", "14"),
         ("How fast?", r"Suppose the speed is 2v. Then \boxed{5}", "5"),
     ],
 )

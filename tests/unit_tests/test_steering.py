@@ -32,7 +32,7 @@ def test_the_model_goes_on_from_the_exact_value(remote, server):
 
 
 @pytest.mark.parametrize(
-    ("goes_on", "kept"), [("3", ""), (".5", "."), (" + 5", " "), (".00 ", ".00 ")]
+    ("goes_on", "kept"), [("3", ""), (".5", "."), (" + 5", " "), (" / (2)", " "), (".00 ", ".00 ")]
 )
 def test_the_model_cannot_make_an_inserted_value_false(remote, server, goes_on, kept):
     script(server, ("", "3 * 4 = 1"), ("= 12", f"{goes_on}\n"), ("\n", "\\boxed{12}"))
