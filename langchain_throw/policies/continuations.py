@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from langchain_throw.answers.thinking import THINKING_START
 from langchain_throw.calculator import Calculator
@@ -13,7 +12,7 @@ from langchain_throw.policies.prompts import Prompt
 from langchain_throw.policies.randomness import random_key
 from langchain_throw.policies.steering import Insertion, Steering
 from langchain_throw.search.branches import Branch, Calculation
-from langchain_throw.search.protocols import Question, Token
+from langchain_throw.search.protocols import Question, Token, TokenFeatures
 
 # Room for a short answer, without which asking for one would only cut the solution off.
 _ANSWER_TOKENS = 4
@@ -40,10 +39,8 @@ class Continuation:
         source = self.source
         self.prompt, self.vocabulary = source.ids, source.vocabulary
         self.max_tokens = min(self.question.max_tokens, source.context - source.length)
-        self._decode, self._held = (
-            self.vocabulary.decoder(),
-            f"{THINKING_START}\n" * source.opens_thinking,
-        )
+        self._decode = self.vocabulary.decoder()
+        self._held = f"{THINKING_START}\n" * source.opens_thinking
         self._steering = Steering(self.calculator, self._held)
 
     @classmethod
@@ -62,20 +59,15 @@ class Continuation:
     def fork(self, length: int) -> Continuation:
         fork, draws = replace(self), iter(self._draws)
         while len(fork.ids) < length:
-            [
-                *(
-                    fork.insert(length)
-                    if fork.is_inserting
-                    else fork.append(next(draws), None, length)
-                )
-            ]
+            if not list(fork.insert(length)):
+                list(fork.append(next(draws), None, length))
         return fork
 
     def key(self, branch: Branch, ahead: int = 0) -> int:
         """The randomness of the next token, or of one that many positions after it."""
         return random_key(self.question_key, branch.path, len(self.ids) + ahead)
 
-    def append(self, token: int, features: Any, limit: float) -> Iterator[Token]:
+    def append(self, token: int, features: TokenFeatures | None, limit: float) -> Iterator[Token]:
         """Take a sampled token, and insert what follows from it, up to `limit` tokens in all."""
         self._draws.append(token)
         is_end = token in self.vocabulary.end_tokens

@@ -20,7 +20,7 @@ from langchain_throw.search.protocols import POLL_SECONDS, Question
 
 
 class ServerBackend(Backend):
-    """Making one asks the server what kind it is, once in a process."""
+    """Making one asks the server what kind it is, unless another has already."""
 
     name = "server"
 

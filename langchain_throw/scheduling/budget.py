@@ -50,11 +50,9 @@ class TokenBudget:
             self._granted[branch] = min(granted, self._max_tokens)
 
     def _unspent(self, branch: Branch) -> int:
-        return (
-            0
-            if branch.status == "finished"
-            else max(0, self._granted.get(branch, 0) - branch.length)
-        )
+        if branch.status == "finished":
+            return 0
+        return max(0, self._granted.get(branch, 0) - branch.length)
 
     def _left(self, branches: Sequence[Branch]) -> float:
         lengths = {branch.path: branch.length for branch in branches}

@@ -16,6 +16,7 @@ from langchain_throw.assembly.engine import Engine
 from langchain_throw.config.plan import Plan
 from langchain_throw.config.presets import SMOL
 from langchain_throw.errors import ServerError
+from langchain_throw.policies.continuations import Continuation
 from tests.checkpoints import SMALL_MODEL
 from tests.prm_checkpoints import SmallPrm, scores_through_forks
 from tests.vllm_servers import KEY, eventually, serving
@@ -71,10 +72,12 @@ class TestServer:
     def test_it_samples_what_the_local_runtime_does(self, url, local):
         check_against_the_local_runtime(ThrowReasoner(**FIELDS, base_url=url, api_key=KEY), local)
 
-    def test_pruning_stops_the_servers_work(self, url):
+    def test_pruning_stops_the_servers_work(self, url, monkeypatch):
+        taken, append = [], Continuation.append
+        monkeypatch.setattr(Continuation, "append", lambda *a: taken.append(1) or append(*a))
         before = metric(url, "generation_tokens_total")
         reply = ThrowReasoner(**FIELDS, base_url=url, api_key=KEY).invoke(
-            APPLES, strategy="best_of_n", max_tokens=1500, temperature=1.1
+            APPLES, strategy="best_of_n", max_tokens=1500, temperature=1.1, calculator=False
         )
 
         def is_idle():
@@ -84,7 +87,7 @@ class TestServer:
         metadata = reply.response_metadata["throw"]
         assert metadata["stop_reason"] == "bound"
         # Each branch may sample a few more tokens before the server sees its connection close.
-        extra = metric(url, "generation_tokens_total") - before - metadata["policy_tokens"]
+        extra = metric(url, "generation_tokens_total") - before - len(taken)
         assert -16 <= extra <= 48
 
     def test_a_wrong_key_or_model_is_named(self, url):
