@@ -189,7 +189,8 @@ class ThrowReasoner(Options, BaseChatModel):
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> NoReturn:
         raise NotImplementedError(
             "ThrowReasoner cannot call tools, so it cannot be the model of an agent that has any. "
-            "Give the agent another model, and this one as a tool: create_math_tool(reasoner)."
+            "Give the agent another model, and this one as a tool: create_math_tool(reasoner). "
+            "In place of structured output, use MathAnswerParser."
         )
 
     def get_token_ids(self, text: str) -> list[int]:

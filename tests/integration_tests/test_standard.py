@@ -19,6 +19,7 @@ def _loaded():
 class ChatModel:
     chat_model_class = ThrowReasoner
     chat_model_params = FIELDS
+    has_tool_calling = has_structured_output = False
     model_override_value = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
