@@ -41,7 +41,7 @@ _DATE_OR_NAME = re.compile(
       | (?:\d+\ (?:and|to)\ )?\d+\ {_MONTH}\b
       | \b(?:in|between|from|since|until|and|to|for|of|vs\.?)\ (?:19|20)\d\d\b(?!\ [a-z]+s\b)
       | (?:\d+\ (?:and|to)\ )?\d+\ ?[ap]\.?m\b | \#\d+
-      | \b(?:order|invoice|ticket|flight|room|account|version|page|chapter|week|id)s?
+      | \b(?:order|invoice|ticket|flight|room|account|version|page|chapter|week|id|gate|priority)s?
         \ \d+(?:\ (?:and|to)\ \d+)?\b(?!\ [a-z]+s\b)""",
     re.IGNORECASE | re.VERBOSE,
 )

@@ -38,7 +38,7 @@ _REMARK = re.compile(
     r"""(?:(?:therefore|indeed|also|already|now)\ )?(?:correct|right|valid|reasonable|consistent
       |verified|confirmed|unique|exact|accurate|rounded|expressed|given|written|shown|stated
       |boxed|based|simplified|above|in\ [a-z]+)\b(?![^\n]*[:=])(?!\ \$?[-\d])""",
-    re.VERBOSE,
+    re.IGNORECASE | re.VERBOSE,
 )
 _RETRACTION = re.compile(r"\b(?:wait|wrong|mistake|incorrect|actually|oops|correction)\b", re.I)
 _FINALITY = re.compile(r"\b(?:final answers?|the answers? (?:is|are))\b", re.IGNORECASE)

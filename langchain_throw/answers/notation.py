@@ -44,7 +44,9 @@ _POWER_WORDS = {"square": "2", "sq": "2", "cubic": "3", "²": "2", "³": "3"}
 _LINKS = ("per", "a", "an", "of", "each", "more")
 _MAX_UNIT_LENGTH = 60
 # After a number, these begin a statement about it.
-_NOT_NOUNS = re.compile(r"the|are|was|were|has|have|does|can|will|but|for|from|with|sqrt|that")
+_NOT_NOUNS = re.compile(
+    r"the|are|was|were|has|have|does|can|will|but|for|from|with|sqrt|that|below|above"
+)
 _SEPARATOR = re.compile(r"[([{]|[)\]}]|,? (?:and|or) |[,;] ")
 _TIME = re.compile(r"([01]?\d|2[0-4])(?::([0-5]\d))?\s*(?:([ap])\.?m\.?)?", re.IGNORECASE)
 

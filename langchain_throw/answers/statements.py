@@ -34,7 +34,8 @@ def stated_value(rest: str) -> str | None:
     rest = re.sub(r"^(\\\[|\$\$)\s+", r"\1", rest)
     first, *later = _SENTENCE_END.split(rest)
     is_list = later and re.match(r"\s*(?:[-*•]|\(?[a-z1-9][.)]) ", later[0]) and rest != first
-    if is_list or re.search(r"\?|\b(?:and|or),?$|,$", first):
+    is_steps = re.match(r"1\. .*\s2\. ", rest, re.DOTALL)
+    if is_list or is_steps or re.search(r"\?|\b(?:and|or),?$|,$", first):
         return None
     statement = _HEDGE.sub("", re.sub(r"\*\*+|`", "", _EXPLANATION.sub("", first)).strip(" _"))
     statement = statement.removesuffix(".").strip("\"'“”")
