@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import snapshot_download
+from huggingface_hub.utils.tqdm import tqdm
 
 from langchain_throw.errors import ModelLoadError, first_line, is_out_of_memory
 
@@ -21,6 +22,17 @@ _REVISIONS = {
 }
 _SMALL_FILES = ["config.json", "generation_config.json", "*token*", "vocab.*", "*.jinja", "*.txt"]
 _UNKNOWN_CONTEXT = 8192
+
+
+class _Bar(tqdm):
+    """It shows only while there are bytes to download, so that a cached model loads quietly."""
+
+    def display(self, *arguments: Any, **keywords: Any) -> bool:
+        return bool(self.unit == "B" and self.total and super().display(*arguments, **keywords))
+
+    def close(self) -> None:
+        self.disable |= not (getattr(self, "unit", None) == "B" and self.total)
+        super().close()
 
 
 class ModelFiles:
@@ -86,7 +98,9 @@ class ModelFiles:
             )
         try:
             return Path(
-                snapshot_download(self.name, revision=self.revision, allow_patterns=patterns)
+                snapshot_download(
+                    self.name, revision=self.revision, allow_patterns=patterns, tqdm_class=_Bar
+                )
             )
         except Exception as error:  # the Hub's client raises its HTTP library's errors too
             raise ModelLoadError(

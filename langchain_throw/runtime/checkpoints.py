@@ -6,12 +6,16 @@ import hashlib
 import json
 import os
 import threading
-from functools import cached_property, partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors.torch import load_file
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_MAPPING, AutoConfig, AutoTokenizer
+from transformers.utils.logging import set_tqdm_hook
 
 from langchain_throw.errors import ModelLoadError
 from langchain_throw.models.files import ModelFiles
@@ -22,13 +26,7 @@ SUPPORTED_ARCHITECTURES = (
     *("gemma3_text", "granite", "llama", "mistral", "olmo2"),
     *("phi3", "qwen2", "qwen3", "smollm3"),
 )
-# In order of preference. A mapped file would stay resident beside the packed weights and double
-# the peak, and `weights_only` keeps a pickle from running code.
-_WEIGHT_READERS = {
-    "model.safetensors": partial(load_file, backend="pread"),
-    "pytorch_model.bin": partial(torch.load, map_location="cpu", weights_only=True),
-}
-
+_WEIGHT_FILES = "model.safetensors", "pytorch_model.bin"
 
 _build_locks: dict[int, threading.Lock] = {}
 
@@ -39,6 +37,16 @@ def building() -> threading.Lock:
     Each process has its own lock, since a forked child may inherit one that is held.
     """
     return _build_locks.setdefault(os.getpid(), threading.Lock())
+
+
+@contextmanager
+def _without_progress_bars() -> Iterator[None]:
+    """transformers would count through tensors that are in memory already."""
+    hook = set_tqdm_hook(lambda bar, arguments, named: bar(*arguments, **named | {"disable": True}))
+    try:
+        yield
+    finally:
+        set_tqdm_hook(hook)
 
 
 class Checkpoint(ModelFiles):
@@ -73,9 +81,9 @@ class Checkpoint(ModelFiles):
         if others := [name for name in self.architectures if not name.endswith("ForCausalLM")]:
             raise self._unsupported(f"the architecture {others[0]!r}")
 
-    def load_model(self) -> Any:
+    def load_model(self, *, is_lazy: bool = False) -> Any:
         self.check_language_model()
-        return self._build(MODEL_FOR_CAUSAL_LM_MAPPING, self.load_tensors())
+        return self._build(MODEL_FOR_CAUSAL_LM_MAPPING, self.load_tensors(is_lazy=is_lazy))
 
     def build_backbone(self, tensors: Tensors) -> Any:
         """The model without a head. It takes the tensors over, and leaves `tensors` empty."""
@@ -87,18 +95,32 @@ class Checkpoint(ModelFiles):
         tensors.clear()
         return self._build(MODEL_MAPPING, backbone)
 
-    def load_tensors(self) -> Tensors:
-        for file, read in _WEIGHT_READERS.items():
-            folder = self._fetch([file.replace(".", "*."), f"{file}.index.json"])
+    def load_tensors(self, *, is_lazy: bool = False) -> Tensors:
+        """Lazy ones are mapped. Read whole, they would stay resident beside the packed weights."""
+        tensors: Tensors = {}
+        for path in self.weight_files:
             with self._reading():
-                shards = {file}
-                if (index := folder / f"{file}.index.json").exists():
+                if path.suffix == ".safetensors":
+                    tensors |= load_file(path, backend="mmap" if is_lazy else "pread")
+                else:  # `weights_only` keeps a pickle from running code.
+                    tensors |= torch.load(path, map_location="cpu", weights_only=True)
+        return tensors
+
+    @cached_property
+    def weight_files(self) -> list[Path]:
+        for file in _WEIGHT_FILES:
+            folder = self._fetch([file.replace(".", "*."), f"{file}.index.json"])
+            if (index := folder / f"{file}.index.json").exists():
+                with self._reading():
                     shards = set(json.loads(index.read_bytes())["weight_map"].values())
-                elif not (folder / file).exists():
-                    continue
-                return {name: t for shard in shards for name, t in read(folder / shard).items()}
+                    paths = [folder / shard for shard in sorted(shards)]
+                    for path in paths:
+                        path.stat()  # A missing shard is reported as such.
+                    return paths
+            if (folder / file).exists():
+                return [folder / file]
         raise ModelLoadError(
-            f"{self.name!r} holds no weights. It needs {' or '.join(_WEIGHT_READERS)}, whole or "
+            f"{self.name!r} holds no weights. It needs {' or '.join(_WEIGHT_FILES)}, whole or "
             "in shards. If a download was interrupted, run again with a connection."
         )
 
@@ -106,7 +128,7 @@ class Checkpoint(ModelFiles):
         return AutoTokenizer.from_pretrained(self._folder, trust_remote_code=False)
 
     def _build(self, classes: Any, tensors: Tensors) -> Any:
-        with self._reading(), building():
+        with self._reading(), building(), _without_progress_bars():
             model, report = classes[type(self.config)].from_pretrained(
                 None,
                 config=self.config,

@@ -20,6 +20,7 @@ from torch import nn
 from torch.nn.functional import pad
 
 from langchain_throw.errors import InputError
+from langchain_throw.runtime.stored_weights import Quantized, StoredWeights
 
 # oneDNN and torch each keep a compiled kernel for the last 1,024 shapes, and attention brings new
 # shapes until that is a gigabyte. One question needs about a hundred. These are read on first use.
@@ -39,7 +40,7 @@ def _has_fbgemm(*operators: str) -> bool:
 
 
 def _float_bias(linear: nn.Linear) -> torch.Tensor | None:
-    return None if linear.bias is None else linear.bias.detach().float()
+    return None if linear.bias is None else linear.bias.detach().to(torch.float32, copy=True)
 
 
 class Bfloat16Linear(nn.Module):
@@ -100,22 +101,34 @@ class Int8Linear(nn.Module):
     @staticmethod
     def is_available() -> bool:
         operators = "linear_prepack", "linear_with_input_q_dq_qweight_dq_output_fp32"
+        makers = "quantize_per_channel", "_make_per_channel_quantized_tensor", "qint8"
         # torch has announced the removal of its quantized tensors.
-        can_quantize = all(hasattr(torch, name) for name in ("quantize_per_channel", "qint8"))
+        can_quantize = all(hasattr(torch, name) for name in makers)
         has_avx2 = bool(torch.cpu.get_capabilities().get("avx2"))
         return can_quantize and has_avx2 and _has_fbgemm(*operators)
 
-    def __init__(self, linear: nn.Linear) -> None:
+    def __init__(
+        self, linear: nn.Linear, name: str = "", stored: StoredWeights | None = None
+    ) -> None:
         super().__init__()
         self._rotation = _hadamard(math.gcd(linear.in_features, _ROTATION_SIZE))
         self._bias = _float_bias(linear)
+        if (quantized := stored.read(name) if stored else None) is None:
+            quantized = self._quantize(linear)
+            if stored:
+                stored.write(name, quantized)
+        integers, scales = quantized
+        zeros = torch.zeros_like(scales, dtype=torch.long)
+        weight = torch._make_per_channel_quantized_tensor(integers, scales, zeros, 0)
+        self._packed = torch.ops.quantized.linear_prepack(weight, None)
+
+    def _quantize(self, linear: nn.Linear) -> Quantized:
         # In place and in pieces: copies of a large vocabulary's weights would set the peak memory.
         weight = linear.weight.to(torch.float32, copy=True)
         peaks = [_row_peaks(rows.copy_(self._rotate(rows))) for rows in weight.split(_PIECE_ROWS)]
         scales = torch.cat(peaks)[:, 0].double() / 127
         zeros = torch.zeros_like(scales, dtype=torch.long)
-        quantized = torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8)
-        self._packed = torch.ops.quantized.linear_prepack(quantized, None)
+        return torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8).int_repr(), scales
 
     def _rotate(self, rows: torch.Tensor) -> torch.Tensor:
         return (rows.reshape(-1, len(self._rotation)) @ self._rotation).view(rows.shape)
@@ -140,14 +153,14 @@ def _hadamard(size: int) -> torch.Tensor:
     return matrix / math.sqrt(size)
 
 
-def _packed(linear: nn.Linear, dtype: str) -> nn.Module:
+def _packed(linear: nn.Linear, dtype: str, name: str, stored: StoredWeights | None) -> nn.Module:
     if dtype == "int8":
         if not Int8Linear.is_available():
             raise InputError(
                 "dtype='int8' needs an x86 CPU with AVX2, and a torch that has quantized "
                 "operators. Leave dtype unset."
             )
-        return Int8Linear(linear)
+        return Int8Linear(linear, name, stored)
     if dtype == "bfloat16" and Bfloat16Linear.is_available():
         return Bfloat16Linear(linear)
     # float16 holds a 16-bit checkpoint's weights to within 3e-8; it would round float32 ones.
@@ -173,12 +186,15 @@ def _fbgemm_engine() -> Iterator[None]:
             quantized.engine = "fbgemm" if engine == "none" else engine
 
 
-def pack_linears(model: nn.Module, dtype: str) -> None:
+def pack_linears(model: nn.Module, dtype: str, stored: StoredWeights | None = None) -> None:
     """Replace the linear layers a few at a time, so that the weights are never held twice."""
 
     def pack(name: str) -> None:
-        model.set_submodule(name, _packed(cast(nn.Linear, model.get_submodule(name)), dtype))
+        linear = cast(nn.Linear, model.get_submodule(name))
+        model.set_submodule(name, _packed(linear, dtype, name, stored))
 
     names = [name for name, layer in model.named_modules() if isinstance(layer, nn.Linear)]
     with _fbgemm_engine(), ThreadPoolExecutor(min(4, torch.get_num_threads())) as pool:
         list(pool.map(pack, names))
+    if stored:
+        stored.mark_complete()

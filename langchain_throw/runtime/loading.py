@@ -14,6 +14,7 @@ from langchain_throw.models.cache import ModelCache, is_loaded
 from langchain_throw.runtime import memory
 from langchain_throw.runtime.checkpoints import Checkpoint
 from langchain_throw.runtime.model import TreeModel
+from langchain_throw.runtime.stored_weights import StoredWeights
 from langchain_throw.runtime.threads import dismiss_workers
 
 logger = logging.getLogger("langchain_throw")
@@ -47,10 +48,15 @@ class Loader:
         return self.cache.get(Checkpoint, name, lambda: Checkpoint(name))
 
     def tree_model(self, weights: Weights) -> TreeModel:
-        load = self.checkpoint(weights.name).load_model
-        return self.load(
-            TreeModel, weights, lambda: TreeModel(load(), weights.device, weights.dtype)
-        )
+        checkpoint = self.checkpoint(weights.name)
+
+        def load() -> TreeModel:
+            checkpoint.check_language_model()
+            stored = StoredWeights(checkpoint.weight_files) if weights.dtype == "int8" else None
+            model = checkpoint.load_model(is_lazy=bool(stored and stored.is_complete))
+            return TreeModel(model, weights.device, weights.dtype, stored)
+
+        return self.load(TreeModel, weights, load)
 
     def load(self, kind: type[_T], weights: Weights, load: Callable[[], _T]) -> _T:
         def checked_load() -> _T:

@@ -16,6 +16,7 @@ from langchain_throw.runtime.checkpoints import fingerprint
 from langchain_throw.runtime.graphs import GraphedForward
 from langchain_throw.runtime.linears import pack_linears
 from langchain_throw.runtime.memory import release_cached_memory
+from langchain_throw.runtime.stored_weights import StoredWeights
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,9 @@ class States:
 class TreeModel:
     survives_fork = True
 
-    def __init__(self, model: Any, device: torch.device, dtype: str) -> None:
+    def __init__(
+        self, model: Any, device: torch.device, dtype: str, stored: StoredWeights | None = None
+    ) -> None:
         """Take over a language model or its backbone; it cannot be called directly afterwards."""
         self.device = device
         self.dtype = dtype
@@ -43,7 +46,7 @@ class TreeModel:
         model.eval().requires_grad_(False)
         model.set_attn_implementation(TREE_ATTENTION)
         if device.type == "cpu":
-            pack_linears(model, dtype)
+            pack_linears(model, dtype, stored)
         elif device.type == "cuda":
             _fuse_norms(model)
         # Parameters only: rotary frequencies are buffers, and must stay in float32.
@@ -53,7 +56,10 @@ class TreeModel:
             stays_narrow = (
                 dtype == "int8" and parameter is embedding.weight and _is_plain(embedding)
             )
-            parameter.data = parameter.data.to(device, None if stays_narrow else self._state_dtype)
+            # With stored weights the checkpoint may be mapped, and a copy lets go of its file.
+            parameter.data = parameter.data.to(
+                device, None if stays_narrow else self._state_dtype, copy=stored is not None
+            )
         embedding.register_forward_hook(partial(_cast_output, self._state_dtype))
         # Gemma's scale has been rounded to the checkpoint's number format, which may not be ours.
         if scale := getattr(embedding, "scalar_embed_scale", None):
