@@ -27,12 +27,14 @@ from langchain_throw.search.events import (
     Scored,
     Selected,
     StageStarted,
+    Widened,
 )
 
 _NAMES: dict[type, str] = {
     StageStarted: "throw.stage_started",
     Scored: "throw.scored",
     Classified: "throw.classified",
+    Widened: "throw.widened",
     Pruned: "throw.pruned",
     Expanded: "throw.expanded",
     Selected: "throw.selected",
@@ -56,6 +58,9 @@ class ThrowCallbackHandler(BaseCallbackHandler):
 
     def on_classified(self, event: Classified, *, run_id: UUID, **kwargs: Any) -> Any:
         """The indicator has called the question easy or hard."""
+
+    def on_widened(self, event: Widened, *, run_id: UUID, **kwargs: Any) -> Any:
+        """Fresh branches join the search."""
 
     def on_pruned(self, event: Pruned, *, run_id: UUID, **kwargs: Any) -> Any:
         """These branches were stopped."""
@@ -84,7 +89,8 @@ class ThrowProgressHandler(ThrowCallbackHandler):
         line = f"[{run_id.hex[-4:]}] {narrate(event)}\n"
         print(line, end="", file=self._file or sys.stderr, flush=True)
 
-    on_stage_started = on_classified = on_pruned = on_expanded = on_selected = _print
+    on_stage_started = on_classified = on_widened = on_pruned = on_expanded = _print
+    on_selected = _print
 
 
 class EventSender:
@@ -99,14 +105,16 @@ class EventSender:
         }
         self._write_to_graph = _graph_writer()
 
-    def send(self, event: Event) -> None:
-        CallbackManager(**self._manager).on_custom_event(*self._publish(event), self._run_id)
+    def send(self, event: object) -> None:
+        if type(event) in _NAMES:
+            CallbackManager(**self._manager).on_custom_event(*self._publish(event), self._run_id)
 
-    async def asend(self, event: Event) -> None:
-        manager = AsyncCallbackManager(**self._manager)
-        await manager.on_custom_event(*self._publish(event), self._run_id)
+    async def asend(self, event: object) -> None:
+        if type(event) in _NAMES:
+            manager = AsyncCallbackManager(**self._manager)
+            await manager.on_custom_event(*self._publish(event), self._run_id)
 
-    def _publish(self, event: Event) -> tuple[str, dict[str, Any]]:
+    def _publish(self, event: object) -> tuple[str, dict[str, Any]]:
         name = _NAMES[type(event)]
         data = _adapter(_TYPES[name]).dump_python(event, mode="json")
         self._write_to_graph({"name": name, "data": data, "run_id": str(self._run_id)})

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Iterator, Sequence
-from concurrent.futures import as_completed
-from contextvars import ContextVar
-from typing import Any, Literal, NoReturn, Self
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator, Sequence
+from contextlib import aclosing, closing
+from functools import cached_property, partial
+from typing import Any, Literal, NoReturn, Self, cast
 
 from langchain_core.callbacks import (
     AsyncCallbackManagerForLLMRun,
@@ -16,32 +16,28 @@ from langchain_core.callbacks import (
 )
 from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
 from langchain_core.language_models.model_profile import ModelProfile
-from langchain_core.messages import (
-    LC_ID_PREFIX,
-    AIMessageChunk,
-    BaseMessage,
-    message_chunk_to_message,
-)
+from langchain_core.load import dumps
+from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
-from langchain_core.runnables import RunnableConfig, get_config_list
-from langchain_core.runnables.config import ContextThreadPoolExecutor
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from pydantic import ConfigDict, Field, SecretStr
 
 from langchain_throw.assembly.engine import Engine
 from langchain_throw.assembly.expressions import ExpressionEngine, engine_for
 from langchain_throw.callbacks import EventSender, child_config
+from langchain_throw.calls import abandoned, astream_call, batch_calls, stream_call
+from langchain_throw.chunks import Chunks, LastChunk
 from langchain_throw.config.options import Options
 from langchain_throw.config.plan import Plan
 from langchain_throw.config.presets import ChatModel
 from langchain_throw.display.picture import SearchPicture, draw
-from langchain_throw.messages import as_chunk, as_turns, langchain_errors, reply_chunk
+from langchain_throw.errors import InputError
+from langchain_throw.messages import as_turns, langchain_errors
 from langchain_throw.models.cache import ModelCache
+from langchain_throw.policies.chat_calls import secrets_in
 from langchain_throw.scheduling.jobs import Job
 from langchain_throw.search.events import Event
-
-# LangChain's default is a few threads for each core, too few to fill a round. These only wait.
-_BATCH_THREADS = 64
-_batch_abandoned: ContextVar[threading.Event] = ContextVar("throw_batch_abandoned")
+from langchain_throw.structured import SchemaFiller
 
 
 class ThrowReasoner(Options, BaseChatModel):
@@ -56,9 +52,16 @@ class ThrowReasoner(Options, BaseChatModel):
     # On LangChain's streaming path a model gets no run manager, and its events would vanish.
     disable_streaming: bool | Literal["tool_calling"] = True
     streaming: bool = False
-    """Accepted as by other chat models. There is no text to stream until a winner is chosen."""
+    """Accepted as by other chat models. Every call reports its chunks to callbacks."""
     # A field, because `configurable_fields` rebuilds the model from its fields for each call.
     loaded_models: ModelCache = Field(default_factory=ModelCache, exclude=True, repr=False)
+
+    def load(self) -> Engine:
+        """Load the models now, and not on the first call."""
+        with langchain_errors():
+            engine = Engine(Plan.of(self), self.loaded_models)
+            engine.job(engine.plan.question([("user", "?")]))
+        return engine
 
     def close(self) -> None:
         """Free the weights, unless another reasoner holds them. A later call loads them again."""
@@ -95,8 +98,9 @@ class ThrowReasoner(Options, BaseChatModel):
         **kwargs: Any,
     ) -> ChatResult:
         run = run_manager or CallbackManagerForLLMRun.get_noop_manager()
-        chunk = self._solve(messages, self._plan(stop, kwargs), run)
-        run.on_llm_new_token(chunk.text, chunk=chunk)
+        with closing(self._search(messages, self._plan(stop, kwargs), run)) as chunks:
+            for chunk in chunks:
+                run.on_llm_new_token(chunk.text, chunk=chunk)
         return _as_result(chunk)
 
     async def _agenerate(
@@ -107,8 +111,9 @@ class ThrowReasoner(Options, BaseChatModel):
         **kwargs: Any,
     ) -> ChatResult:
         run = run_manager or AsyncCallbackManagerForLLMRun.get_noop_manager()
-        chunk = await self._asolve(messages, self._plan(stop, kwargs), run)
-        await run.on_llm_new_token(chunk.text, chunk=chunk)
+        async with aclosing(self._asearch(messages, self._plan(stop, kwargs), run)) as chunks:
+            async for chunk in chunks:
+                await run.on_llm_new_token(chunk.text, chunk=chunk)
         return _as_result(chunk)
 
     # Version 3 of `stream_events` calls these two, whatever `disable_streaming` says.
@@ -120,9 +125,9 @@ class ThrowReasoner(Options, BaseChatModel):
         **kwargs: Any,
     ) -> Iterator[ChatGenerationChunk]:
         run = run_manager or CallbackManagerForLLMRun.get_noop_manager()
-        yield self._solve(messages, self._plan(stop, kwargs), run)
+        return self._search(messages, self._plan(stop, kwargs), run)
 
-    async def _astream(
+    def _astream(
         self,
         messages: list[BaseMessage],
         stop: list[str] | None = None,
@@ -130,17 +135,17 @@ class ThrowReasoner(Options, BaseChatModel):
         **kwargs: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
         run = run_manager or AsyncCallbackManagerForLLMRun.get_noop_manager()
-        yield await self._asolve(messages, self._plan(stop, kwargs), run)
+        return self._asearch(messages, self._plan(stop, kwargs), run)
 
     def stream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[AIMessageChunk]:
-        yield as_chunk(self.invoke(input, config, **kwargs))
+        return stream_call(partial(self.invoke, input, **kwargs), config)
 
-    async def astream(
+    def astream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[AIMessageChunk]:
-        yield as_chunk(await self.ainvoke(input, config, **kwargs))
+        return astream_call(partial(self.ainvoke, input, **kwargs), config)
 
     def batch(
         self,
@@ -159,25 +164,16 @@ class ThrowReasoner(Options, BaseChatModel):
         return_exceptions: bool = False,
         **kwargs: Any,
     ) -> Iterator[tuple[int, Any]]:
-        """As LangChain's, except that Ctrl-C reaches the searches that other threads wait on."""
-        if not inputs:
-            return
-        configs, abandoned = get_config_list(config, len(inputs)), threading.Event()
+        return batch_calls(partial(self.invoke, **kwargs), inputs, config, return_exceptions)
 
-        def invoke(index: int) -> Any:
-            _batch_abandoned.set(abandoned)
-            return self.invoke(inputs[index], configs[index], **kwargs)
-
-        with ContextThreadPoolExecutor(configs[0].get("max_concurrency") or _BATCH_THREADS) as pool:
-            try:
-                calls = {pool.submit(invoke, index): index for index in range(len(inputs))}
-                for call in as_completed(calls):
-                    yield calls[call], (return_exceptions and call.exception()) or call.result()
-            except BaseException as error:
-                if not isinstance(error, Exception):
-                    abandoned.set()
-                pool.shutdown(wait=False, cancel_futures=True)
-                raise
+    def with_structured_output(
+        self, schema: dict[str, Any] | type, *, include_raw: bool = False, **kwargs: Any
+    ) -> Runnable[LanguageModelInput, Any]:
+        """Fill a schema whose fields are among answer, solution, confidence and trust."""
+        if others := sorted(kwargs.keys() - {"method", "strict"}):  # Neither makes a difference.
+            raise InputError(f"with_structured_output takes no {others[0]!r}.")
+        filler = SchemaFiller.of(schema)
+        return self | RunnableLambda(filler.fill_beside_raw if include_raw else filler.fill)
 
     def bind(self, **kwargs: Any) -> Any:
         if isinstance(api_key := kwargs.get("api_key"), str):  # A binding's repr shows its values.
@@ -189,8 +185,7 @@ class ThrowReasoner(Options, BaseChatModel):
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> NoReturn:
         raise NotImplementedError(
             "ThrowReasoner cannot call tools, so it cannot be the model of an agent that has any. "
-            "Give the agent another model, and this one as a tool: create_math_tool(reasoner). "
-            "In place of structured output, use MathAnswerParser."
+            "Give the agent another model, and this one as a tool: create_math_tool(reasoner)."
         )
 
     def get_token_ids(self, text: str) -> list[int]:
@@ -208,33 +203,60 @@ class ThrowReasoner(Options, BaseChatModel):
             question = engine.plan.unchecked_question(as_turns(messages))
             return engine.backend.count_prompt(question) if messages else 0
 
-    def _solve(
+    def _search(
         self, messages: list[BaseMessage], plan: Plan, run: BaseRunManager
-    ) -> ChatGenerationChunk:
-        abandoned = _batch_abandoned.get(threading.Event())
+    ) -> Generator[ChatGenerationChunk, None, None]:
+        """The one iterator behind every call that blocks or streams."""
         with langchain_errors():
             engine, job = self._prepare(messages, plan, child_config(run))
-            result = engine.scheduler.solve(job, EventSender(run).send, abandoned.is_set)
-        return _as_generation(engine.describe(job, result), run)
+            chunks, sender = Chunks(partial(engine.describe, job), run), EventSender(run)
+            has_left = abandoned.get(threading.Event()).is_set
+            with closing(engine.scheduler.stream(job, has_left)) as reports:
+                for report in reports:
+                    sender.send(report)
+                    if chunk := chunks.of(report):
+                        yield chunk
 
-    async def _asolve(
+    async def _asearch(
         self, messages: list[BaseMessage], plan: Plan, run: BaseRunManager
-    ) -> ChatGenerationChunk:
+    ) -> AsyncGenerator[ChatGenerationChunk, None]:
         with langchain_errors():
             engine, job = await asyncio.to_thread(self._prepare, messages, plan, child_config(run))
-            result = await engine.scheduler.asolve(job, EventSender(run).asend)
-        return _as_generation(engine.describe(job, result), run)
+            chunks, sender = Chunks(partial(engine.describe, job), run), EventSender(run)
+            async with aclosing(engine.scheduler.astream(job)) as reports:
+                async for report in reports:
+                    await sender.asend(report)
+                    if chunk := chunks.of(report):
+                        yield chunk
 
     def _prepare(
         self, messages: list[BaseMessage], plan: Plan, config: RunnableConfig | None = None
     ) -> tuple[Engine | ExpressionEngine, Job]:
         question = plan.question(as_turns(messages))
         engine = engine_for(question, plan, self.loaded_models)
-        return engine, engine.job(question, config=config)
+        return engine, engine.job(question, reports_progress=True, config=config)
 
     def _plan(self, stop: list[str] | None, overrides: dict[str, Any]) -> Plan:
         settings = {name: value for name, value in overrides.items() if name != "stream"}
         return Plan.of(self.overridden(**settings, **{} if stop is None else {"stop": stop}))
+
+    @classmethod
+    def is_lc_serializable(cls) -> bool:
+        return True
+
+    @property
+    def lc_secrets(self) -> dict[str, str]:
+        return {"api_key": "VLLM_API_KEY"}
+
+    @property
+    def lc_attributes(self) -> dict[str, Any]:
+        """An inner model that cannot be dumped stays wrapped, which makes loading fail."""
+        return {"llm": _dumpable(self.llm)} if self.llm else {}
+
+    @cached_property
+    def _serialized(self) -> dict[str, Any]:
+        """What callbacks get. They need nothing of an inner model but its name."""
+        return {**self.to_json_not_implemented(), "name": self.get_name()}
 
     @property
     def _llm_type(self) -> str:
@@ -264,11 +286,15 @@ class ThrowReasoner(Options, BaseChatModel):
         return {"text_inputs": True, "tool_calling": False, "structured_output": False}
 
 
-def _as_generation(result: dict[str, Any], run: BaseRunManager) -> ChatGenerationChunk:
-    # The chunk and the reply share an id, or LangGraph would stream the text twice.
-    message = reply_chunk(result, f"{LC_ID_PREFIX}-{run.run_id}")
-    return ChatGenerationChunk(message=message)
+def _dumpable(llm: ChatModel) -> Any:
+    if isinstance(llm.model, str):
+        return llm.model
+    # LangChain hides a model's key, but not one in its headers or its URL.
+    dumped, inner = dumps(llm.model), getattr(llm.model, "bound", llm.model)
+    secrets = secrets_in([vars(inner), getattr(llm.model, "kwargs", {})])
+    is_safe = "not_implemented" not in dumped and not any(each in dumped for each in secrets)
+    return llm.model if is_safe else llm
 
 
-def _as_result(chunk: ChatGenerationChunk) -> ChatResult:
-    return ChatResult(generations=[ChatGeneration(message=message_chunk_to_message(chunk.message))])
+def _as_result(last: ChatGenerationChunk) -> ChatResult:
+    return ChatResult(generations=[ChatGeneration(message=cast(LastChunk, last).reply)])

@@ -8,7 +8,7 @@ from typing import Any
 
 from langchain_core import exceptions
 from langchain_core.messages import (
-    AIMessageChunk,
+    AIMessage,
     BaseMessage,
     ToolMessage,
     convert_to_openai_messages,
@@ -56,14 +56,13 @@ def _as_turn(message: BaseMessage) -> tuple[str, str]:
     return _ROLES[role], str(message.text)
 
 
-def reply_chunk(result: dict[str, Any], message_id: str) -> AIMessageChunk:
+def as_reply(result: dict[str, Any], message_id: str) -> AIMessage:
     content = result.pop("solution")
     if thinking := result.pop("thinking"):
         content = [{"type": "reasoning", "reasoning": thinking}, {"type": "text", "text": content}]
-    return AIMessageChunk(
+    return AIMessage(
         content=content,
         id=message_id,
-        chunk_position="last",
         response_metadata={
             # A usage callback adds up by this name, and has counted a chat model's own runs.
             "model_name": "throw:" * ("llm_calls" in result) + result["model"],
@@ -80,10 +79,6 @@ def reply_chunk(result: dict[str, Any], message_id: str) -> AIMessageChunk:
             },
         },
     )
-
-
-def as_chunk(message: BaseMessage) -> AIMessageChunk:
-    return AIMessageChunk(**message.model_dump(exclude={"type"}), chunk_position="last")
 
 
 # Each of these is caught by handlers of our error and of LangChain's.

@@ -11,7 +11,7 @@ from langchain_core.tools import StructuredTool, ToolException
 from pydantic import BaseModel, Field
 
 from langchain_throw.errors import NO_ANSWER_EXISTS, InputError
-from langchain_throw.trust import judge
+from langchain_throw.trust import explain_trust
 
 Reasoner = Runnable[LanguageModelInput, AIMessage]
 """A `ThrowReasoner`, perhaps wrapped by `bind`, `with_retry` or the like."""
@@ -75,7 +75,7 @@ def report(reply: AIMessage) -> tuple[str, dict[str, Any]]:
     if result["answer"] is None:
         cause = f"ran out of {limit}" if limit else "did not reach one"
         return f"No answer: the solver {cause}. Say so, or solve the problem another way.", artifact
-    lines = [f"Answer: {result['answer']}", f"Trust: {'. '.join(judge(result))}"]
+    lines = [f"Answer: {result['answer']}", f"Trust: {explain_trust(result)}"]
     if limit:
         lines.append(f"The search ran out of {limit}, so this is only the best answer so far.")
     return "\n".join([*lines, f"Solution:\n{_shortened(solution)}"]), artifact

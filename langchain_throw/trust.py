@@ -1,42 +1,40 @@
-"""How far a result can be trusted, from how its branches voted."""
+"""Put a result's trust into words, and decide whether it may stand without them."""
 
 from __future__ import annotations
 
-from typing import Any, Literal
-
-from langchain_throw.assembly.expressions import CALCULATOR
-
-Trust = Literal["high", "medium", "low", "unconfirmed"]
+from typing import Any
 
 _RIVALS_SHOWN = 3
 
 
-def judge(result: dict[str, Any]) -> tuple[Trust, str]:
-    """The level for a result that has an answer, and the reason in words."""
-    if result.get("backend") == CALCULATOR:
-        return "high", "A calculator gave this value, with no model."
+def explain_trust(result: dict[str, Any]) -> str:
+    """For a result that has an answer."""
+    level = result["trust"]
+    rating = f"{level}. Confidence {result['confidence']:.2f} of 1."
+    return f"{rating} {_reason(result)}" + " Check it before relying on it." * (level == "low")
+
+
+def _reason(result: dict[str, Any]) -> str:
+    if result["confidence"] == 1:
+        return "A calculator gave this value, with no model."
     votes: dict[str, int] = dict(result["votes"])
-    if declined := result.get("declined"):
+    if declined := result["declined"]:
         votes["no answer"] = declined
-    total, commonest = sum(votes.values()), max(votes.values())
-    # The highest score need not have the most votes, so the winner's own are what count.
-    agreeing = result["agreeing"]
-    rating = f"Confidence {result['confidence']:.2f} of 1."
-    if total == 1:
-        return "unconfirmed", f"Only one branch reached an answer. {rating}"
+    if (total := sum(votes.values())) == 1:
+        return "Only one branch reached an answer."
     if len(votes) == 1:
-        level: Trust = "high" if total > 2 and result["confidence"] >= 0.5 else "medium"
-        return level, f"All {total} branches that reached an answer agree. {rating}"
+        return f"All {total} branches that reached an answer agree."
     shown = [f"{answer:.60} ({count})" for answer, count in list(votes.items())[:_RIVALS_SHOWN]]
-    return "medium" if agreeing == commonest and 2 * agreeing > total else "low", (
-        f"The branches disagree: {agreeing} of {total} gave this answer. Commonest "
-        f"answers, with their votes: {', '.join(shown)}. {rating} Check it before relying on it."
+    return (
+        f"The branches disagree: {result['agreeing']} of {total} gave this answer. "
+        f"Commonest answers, with their votes: {', '.join(shown)}."
     )
 
 
 def needs_no_caveat(result: dict[str, Any]) -> bool:
-    """The search ran its course, and three in four of its branches gave the answer."""
-    if result["answer"] is None or result["stop_reason"] in ("timeout", "token_budget"):
+    """The search ran its course, and its trust is high, or medium with hardly any dissent."""
+    if result["trust"] == "low" or result["stop_reason"] in ("timeout", "token_budget"):
         return False
-    total = sum(result["votes"].values()) + result.get("declined", 0)
-    return judge(result)[0] in ("high", "medium") and 4 * result["agreeing"] >= 3 * total
+    total = sum(result["votes"].values()) + result["declined"]
+    is_agreed = result["agreeing"] > 1 and 4 * result["agreeing"] >= 3 * total
+    return result["trust"] == "high" or is_agreed

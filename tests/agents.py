@@ -7,6 +7,8 @@ from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 from pydantic import Field, SecretStr
 
+from langchain_throw import ThrowCallbackHandler
+
 
 class _ScriptedModel(GenericFakeChatModel):
     def bind_tools(self, tools, **kwargs):
@@ -54,3 +56,10 @@ class Scripted(BaseChatModel):
         for chunk in reply:
             message = AIMessageChunk(chunk) if isinstance(chunk, str) else chunk
             yield ChatGenerationChunk(message=message)
+
+
+def reply_and_score(reasoner, question, **settings):
+    """The reply, and the score of the branch that wrote it."""
+    scores, handler = [], ThrowCallbackHandler()
+    handler.on_selected = lambda event, **_: scores.append(event.winner.score)
+    return reasoner.invoke(question, {"callbacks": [handler]}, **settings), *scores

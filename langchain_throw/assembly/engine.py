@@ -20,7 +20,7 @@ class Engine:
         self._cache = cache or ModelCache()
         self.backend = backend_for(plan, self._cache)
         self.scoring = scorer_source_for(self.backend)
-        self.plan = plan.suited_to(self.backend.capabilities)
+        self.plan = plan.suited_to(self.backend.capabilities, self.backend.name)
         self._weights = [each for each in (self.backend.weights, self.scoring.weights) if each]
 
     @property
@@ -58,6 +58,8 @@ class Engine:
             kv_budget=options.kv_cache_gb * 1e9 if options.kv_cache_gb else kv_budget,
             max_branches=self.backend.max_branches,
             reports_progress=reports_progress,
+            # Only in a prompt that we wrote can we see whether the text begins as thinking.
+            reports_text=reports_progress and self.backend.capabilities.continues,
         )
 
     def describe(self, job: Job, result: Result) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from langchain_throw.scheduling.scheduler import Scheduler
 from langchain_throw.scorers.confidence import EqualScorer
 from langchain_throw.search.baselines import SampleAndSelect
 from langchain_throw.search.branches import Branch, Calculation
+from langchain_throw.search.confidence import CERTAIN
 from langchain_throw.search.protocols import Question, Token
 from langchain_throw.search.selection import Vote
 
@@ -46,7 +47,7 @@ class ExpressionEngine:
         return Scheduler()  # The shared one may be in the middle of a long pass.
 
     def job(self, question: Question, **ignored: object) -> Job:
-        strategy = SampleAndSelect(1, Vote(weighted=False))
+        strategy = SampleAndSelect(1, Vote(weighted=False, calibration=CERTAIN))
         return Job(question, strategy, _ExpressionPolicy(self.calculation), EqualScorer())
 
     def describe(self, job: Job, result: Result) -> dict[str, Any]:

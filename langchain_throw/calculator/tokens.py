@@ -25,6 +25,8 @@ _REWRITES = [
         ("³", "^3"),
         ("π", " pi"),
         ("√", " sqrt "),
+        # Only of a lone number: "the square root of 9 + 16" has two readings.
+        (r"^(?:[Tt]he )?[Ss]quare root of (\d[\d,.]*)$", r"sqrt(\1)"),
         (r"\\[dt]?(frac|binom)(?![a-z])", r"\\\1"),
         (r"\\(pi|sqrt|ln|log|exp|sin|cos|tan|gcd)(?![a-z])", r" \1"),
     )

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -107,7 +108,7 @@ def replay(
     publish(tally.report(recording.notes), out, as_json)
 
 
-@with_options(["preset", "n"])
+@with_options(["preset", "n", "widening"])
 def tune(
     file: _Recording,
     out: Annotated[Path, typer.Option(dir_okay=False, help="The preset's file.")] = Path(
@@ -131,18 +132,20 @@ def tune(
     *,
     settings: dict[str, Any],
 ) -> None:
-    """Find the cheapest setting that keeps the baseline's accuracy on recorded samples."""
+    """Calibrate on recorded samples, and find the cheapest setting that keeps the accuracy."""
     from langchain_throw.evaluation import tuning
     from langchain_throw.evaluation.recordings import Recording
 
     axes = stage1_tokens, score_threshold, hard_threshold, k_easy, k_hard, branch_factor, selection
-    grid = tuning.Grid(*map(values_of, ["stage1_tokens", *_SEARCH], axes))
+    named = zip(["stage1_tokens", *_SEARCH], axes, strict=True)
+    grid = tuning.Grid(widening=settings["widening"], **{k: values_of(k, v) for k, v in named})
     recording = Recording(file, tokenizer)
     base = Plan.of(Options(**recording.settings(settings))).preset
     PRESET_FILE.check_output(out, [recording.path, settings["preset"]])
     with progress_bar() as progress:
-        pools = progress.track(recording.pools(base.search.n), recording.size, description="Tuning")
-        preset, report = tuning.tune(pools, base, grid, held_out, tolerance)
+        pools, track = recording.pools(base.search.n), partial(progress.track, description="Tuning")
+        preset, report = tuning.tune(pools, base, grid, held_out, tolerance, track)
+    preset = replace(preset, calibration=recording.stamped(preset.calibration))
     preset.save(out, report)
     if as_json:
         print(json.dumps(report | {"preset": asdict(preset)}))

@@ -16,6 +16,7 @@ from langchain_throw.config.options import Options
 from langchain_throw.config.plan import Plan
 from langchain_throw.errors import ThrowError
 from langchain_throw.evaluation.problems import read_problems
+from langchain_throw.policies.draft_tables import DRAFTS_FILE
 
 _MODELS = ["preset", "model", "device", "dtype"]
 _PROMPT = ["system_prompt", "calculator", "thinking", "chat_template_kwargs"]
@@ -32,7 +33,7 @@ def fit_prm(
     *,
     settings: dict[str, Any],
 ) -> None:
-    """Fit a PRM head for a policy. Run it again to resume."""
+    """Fit a PRM head and a table of drafts for a policy. Run it again to resume."""
     options, problems = Options(**settings), read_problems(file)[:limit]
     stderr.print(plain(f"Loading {Plan.of(options).model}"))
 
@@ -40,6 +41,7 @@ def fit_prm(
     from langchain_throw.training.heads import HeadTraining
 
     HEAD_FILE.check_output(out, [file])
+    DRAFTS_FILE.check_output(drafts := out.with_name(f"{out.name}.drafts"), [file])
     training = HeadTraining(options, problems, out)
     with progress_bar() as progress:
         task = progress.add_task("Sampling", total=len(training.questions))
@@ -47,13 +49,14 @@ def fit_prm(
             progress.update(task, completed=stored)
     with stderr.status("Fitting"):
         report = asdict(training.fit())
+        training.count_drafts(drafts)
     if as_json:
         print(json.dumps(report))
         return
     table = Table("Cross-validated by problem", "", box=None)
     for name, value in report.items():
         table.add_row(name.replace("_", " "), "-" if value is None else str(round(value, 3)))
-    stdout.print(table, plain(f"\nSaved {out}. Pass it as --prm."))
+    stdout.print(table, plain(f"\nSaved {out} and {drafts}. Pass them as --prm and --drafts."))
 
 
 @with_options([*_MODELS, *(name for name in ALL if name.startswith("prm"))])

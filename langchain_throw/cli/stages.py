@@ -25,7 +25,7 @@ class StageView:
         self._winner: Path | None = None
 
     def update(self, event: events.Event) -> None:
-        if not isinstance(event, events.Advanced):
+        if not isinstance(event, events.Advanced | events.Wrote):
             self.history.append(event)
         branches = getattr(event, "branches", ())
         if isinstance(event, events.Expanded):

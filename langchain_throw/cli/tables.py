@@ -77,7 +77,8 @@ def report(summary: _Row) -> Iterator[RenderableType]:
 
 
 def tuning(preset: Preset, summary: _Row) -> Iterator[RenderableType]:
-    chosen = asdict(preset.search) | {"selection": preset.selection}
+    chosen = asdict(preset.widths if preset.widening else preset.search)
+    chosen |= {"widening": preset.widening, "selection": preset.selection}
     yield _table(
         f"The cheapest of {summary['settings_tried']:,} settings",
         ["Setting", "Value"],
@@ -99,6 +100,7 @@ def tuning(preset: Preset, summary: _Row) -> Iterator[RenderableType]:
             for row in [summary[split]]
         ),
     )
+    yield f"Expected calibration error, held out: {summary['calibration_error']:.3f}\n"
     if summary["held_out"]["accuracy_difference"] < 0:
         yield "It lost accuracy on the held-out problems. Record more, or narrow the grid.\n"
 

@@ -61,6 +61,8 @@ class Options(BaseModel):
     """A LangChain chat model as the policy, or its name, such as 'ollama:qwen3:1.7b'."""
     prm: _Text | InstanceOf[PrmFunction] | ScoreSteps | None = None
     """A PRM's Hub name or folder, 'smol-head', 'confidence', or a file from `throw fit-prm`."""
+    drafts: str | None = None
+    """A table from `throw fit-prm` that speeds up sampling. '' turns the preset's off."""
     device: str | None = None
     """'cpu', 'cuda', 'cuda:1' or 'mps'. By default, the fastest at hand."""
     dtype: DtypeName | None = None
@@ -120,7 +122,7 @@ class Options(BaseModel):
     n: int | None = Field(default=None, ge=1, le=128)
     """How many branches the search starts with; with widening, the most that it may use."""
     widening: bool | None = None
-    """Start two branches, and add more only while they disagree. On in the preset 'smol3'."""
+    """Start a few branches, and add more only while in doubt. On in the preset 'smol3'."""
     selection: SelectionName | None = None
     """The highest score wins, a vote weighted by score, or one vote each."""
     early_stop: bool = True
@@ -143,7 +145,7 @@ class Options(BaseModel):
     branch_factor: int | None = Field(default=None, ge=1, le=16)
     """b: how many ways each branch kept for a hard question is forked."""
 
-    @field_validator("preset", "model", "prm", mode="before")
+    @field_validator("preset", "model", "prm", "drafts", mode="before")
     @classmethod
     def _accept_paths(cls, value: Any) -> Any:
         return str(value) if isinstance(value, Path) else value
@@ -210,7 +212,7 @@ class Options(BaseModel):
         if self.widening and not may_widen(self):
             raise InputError(
                 "widening needs strategy='throw' and early_stop, and has no use for "
-                f"optimize='tokens', selection='highest' or {', '.join(TWO_STAGE_SETTINGS)}."
+                f"optimize='tokens' or {', '.join(TWO_STAGE_SETTINGS)}."
             )
         if self.llm and (self.model or self.base_url or self.backend):
             raise InputError("llm is the policy. Leave model, base_url and backend unset.")

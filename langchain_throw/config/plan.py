@@ -20,8 +20,14 @@ from langchain_throw.config.presets import (
 )
 from langchain_throw.config.strategies import SELECTIONS, STRATEGIES, Traits
 from langchain_throw.errors import InputError
+from langchain_throw.search.confidence import CAUTIOUS
 from langchain_throw.search.protocols import Capabilities, Question
-from langchain_throw.search.settings import RESERVED_SHARE, ThrowSettings, paper_settings
+from langchain_throw.search.settings import (
+    RESERVED_SHARE,
+    ThrowSettings,
+    WideningSettings,
+    paper_settings,
+)
 from langchain_throw.search.strategies import Strategy
 
 if TYPE_CHECKING:
@@ -33,6 +39,8 @@ Turns = Sequence[tuple[str, str]]
 # Whoever sets one of these wants THROW's two stages, so the preset's widening gives way.
 TWO_STAGE_SETTINGS = ("paper_settings", *(f.name for f in fields(ThrowSettings) if f.name != "n"))
 _THINKING_TOKENS = 4096
+# A calibration holds only for solutions that are sampled and scored as its own were.
+_CALIBRATED = ("model", "prm", "system_prompt", "calculator")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,12 +71,20 @@ class Plan(Preset):
             "search": replace(search, **_given(options, ThrowSettings)),
             "model": repr(options.llm) if options.llm else preset.model,
             "prm": prm or preset.prm,
+            "drafts": preset.drafts if options.model in (None, preset.model) else None,
             "selection": STRATEGIES[options.strategy].own_selection or preset.selection,
             "max_tokens": _thinking_tokens(options, preset) if thinking else preset.max_tokens,
-            # Agreement alone decides a widening search, which would waste a PRM that was named.
-            "widening": preset.widening and may_widen(options) and prm in (None, preset.prm),
+            # Uncalibrated scores hardly steer a widening search, which would waste a named PRM.
+            "widening": preset.widening and _suits_widening(options) and prm in (None, preset.prm),
         }
-        return cls(**defaults | _given(options, Preset), options=options, thinking=thinking)
+        plan = cls(**defaults | _given(options, Preset), options=options, thinking=thinking)
+        is_same = all(getattr(plan, name) == getattr(preset, name) for name in _CALIBRATED)
+        is_same &= thinking == preset.calibration.thinking
+        is_plain = not (template or options.prm_separator or options.prm_format)
+        return plan if is_same and is_plain and plan.traits.is_scored else plan.uncalibrated()
+
+    def uncalibrated(self) -> Plan:
+        return replace(self, calibration=CAUTIOUS, widths=WideningSettings())
 
     @property
     def preset(self) -> Preset:
@@ -80,9 +96,13 @@ class Plan(Preset):
             return STRATEGIES["best_first"]
         return STRATEGIES["widening" if self.widening else self.options.strategy]
 
-    def suited_to(self, policy: Capabilities) -> Plan:
+    def suited_to(self, policy: Capabilities, backend: str) -> Plan:
         """The plan, changed where this policy could not carry it out well."""
         plan, options = self, self.options
+        if self.calibration.backend not in (None, backend):
+            plan = self.uncalibrated()
+        if policy.temperature is not None:
+            plan = replace(plan, calibration=plan.calibration.at(policy.temperature))
         if not policy.continues:
             if self.traits.must_fork:
                 raise InputError(
@@ -91,11 +111,12 @@ class Plan(Preset):
                 )
             plan = replace(plan, search=self.search.unforked())
         # Branches that wait for a slot one after another save no time by being pruned.
-        is_open = options.widening is None and options.prm is None and may_widen(options)
+        is_open = options.widening is None and options.prm is None and _suits_widening(options)
         return replace(plan, widening=True) if is_open and policy.slots < self.search.n else plan
 
     def strategy(self) -> Strategy:
-        return self.traits.build(self.search, SELECTIONS[self.selection], self.options.early_stop)
+        selection = SELECTIONS[self.selection](self.calibration.at(self.options.temperature))
+        return self.traits.build(self, selection, self.options.early_stop)
 
     def deadline(self) -> float:
         """For a search that starts now, on the clock of `time.monotonic`."""
@@ -142,8 +163,12 @@ class Plan(Preset):
 def may_widen(options: Options) -> bool:
     search = options.strategy, options.optimize, options.early_stop
     has_stages = any(getattr(options, name) is not None for name in TWO_STAGE_SETTINGS)
-    is_plain = search == ("throw", "latency", True) and options.selection != "highest"
-    return is_plain and not has_stages
+    return search == ("throw", "latency", True) and not has_stages
+
+
+def _suits_widening(options: Options) -> bool:
+    """Whoever asks for the highest score wants many solutions to choose from."""
+    return may_widen(options) and options.selection != "highest"
 
 
 def _given(options: Options, settings: type[Preset | ThrowSettings]) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from pydantic import TypeAdapter
 
 from langchain_throw.errors import InputError, first_line
 from langchain_throw.files import FileKind
-from langchain_throw.search.settings import ThrowSettings, paper_settings
+from langchain_throw.search.confidence import CAUTIOUS, Calibration
+from langchain_throw.search.settings import ThrowSettings, WideningSettings, paper_settings
 
 SelectionName = Literal["highest", "vote", "majority"]
 PrmFormatName = Literal["qwen", "skywork", "rlhflow", "shepherd", "trl"]
@@ -23,22 +24,33 @@ ScoreSteps = Callable[[str, list[str]], Sequence[float]]
 BOXED_PROMPT = r"Please reason step by step, and put your final answer within \boxed{}."
 # The examples steer the model to lines that the calculator can read, and to declining.
 _WORKED_EXAMPLE_PROMPT = (
-    "Solve the problem briefly, with no headings. Say in one sentence how to get what is "
-    "asked, then write one line for each calculation. Use the standard formula where there is"
-    " one, such as amortization for a loan. Round only at the end. Finish with the whole "
-    r"answer in one \boxed{}. If a value is not given, or there is no problem, assume nothing "
-    r"and finish with \boxed{N/A}."
+    "Reason step by step in plain sentences, one step a line, with no headings or lists. In each "
+    "step, recall the fact that you need, then write the calculation. Use the standard formula "
+    "where there is one. Round only at the end. Finish with the whole answer in one "
+    r"\boxed{}. If a value is not given, the values contradict each other, or there is no "
+    r"problem, assume nothing and finish with \boxed{N/A}."
+    "\n\nExample: Ann has 12 more stamps than Bo, who has a third as many as Cy. Ann has 30. "
+    "How many are left after Bo and Cy each sell 5?"
     r"""
+We need the stamps that all three have left.
+Ann has 12 more than Bo, so Bo has fewer: 30 - 12 = 18.
+Bo has a third as many as Cy, so Cy has three times as many as Bo: 18 * 3 = 54.
+Together Ann, Bo and Cy have 30 + 18 + 54 = 102.
+Two of them sell 5 each, which leaves 102 - 2 * 5 = 92.
+\boxed{92}
 
-Example: A bill of $74.75 includes a 15% fee. Two people share the fee. What does each pay of it?
-The bill is 115% of the base, so I find the base, subtract it, and halve the fee.
-Base: 74.75 / 1.15 = 65
-Fee: 74.75 - 65 = 9.75
-Each person: 9.75 / 2 = 4.875
-\boxed{4.875}
+Example: A bill of $74.75 includes a 15% fee. How much is the fee?
+The fee is included, so the bill is 115% of the amount before the fee.
+The amount before the fee is 74.75 / 1.15 = 65.
+The fee is the rest of the bill: 74.75 - 65 = 9.75.
+\boxed{9.75}
 
 Example: How long does it take to read 300 pages?
 The reading speed is not given.
+\boxed{N/A}
+
+Example: Good morning!
+There is no problem to solve.
 \boxed{N/A}
 
 Example: Is 51 a prime?
@@ -97,6 +109,9 @@ class Preset:
     search: ThrowSettings
     calculator: bool = True
     widening: bool = False
+    widths: WideningSettings = field(default_factory=WideningSettings)
+    calibration: Calibration = CAUTIOUS
+    drafts: str | None = None
 
     def save(self, path: Path, tuning: dict[str, Any]) -> None:
         header = {"format": FORMAT, "format_version": FORMAT_VERSION}
@@ -130,9 +145,12 @@ SMOL3 = replace(
     # Scores from `confidence` favour short solutions, so they only break ties.
     selection="majority",
     widening=True,
+    drafts="smol3-drafts",
 )
 # It may think whatever we ask. Scores count, so that a false calculation weighs against its answer.
-CHAT_MODEL = replace(SMOL3, max_tokens=4096, selection="vote")
+CHAT_MODEL = replace(
+    SMOL3, max_tokens=4096, selection="vote", widths=WideningSettings(), calibration=CAUTIOUS
+)
 PAPER = Preset(
     model="Qwen/Qwen2.5-1.5B-Instruct",
     prm="Qwen/Qwen2.5-Math-PRM-7B",
@@ -149,6 +167,7 @@ QWEN_SMALL = replace(
     prm="Skywork/Skywork-o1-Open-PRM-Qwen-2.5-1.5B",
     selection="majority",
     calculator=True,
+    calibration=CAUTIOUS,
     # This PRM gives an ordinary step about 0.6.
     search=replace(
         PAPER.search, score_threshold=0.5, hard_threshold=0.5, k_easy=4, k_hard=6, branch_factor=1

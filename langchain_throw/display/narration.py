@@ -35,6 +35,8 @@ def narrate(event: events.Event) -> str | None:
             )
         case events.Classified(indicator, difficulty):
             return f"The question is {difficulty}: {indicator:.0%} of the branches score low"
+        case events.Widened(branches, width):
+            return f"Widened to {width}: added {_names(branches)}"
         case events.Pruned(branches, "truncation"):
             return f"Pruned {_names(branches)}"
         case events.Pruned(branches, reason):

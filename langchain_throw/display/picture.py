@@ -70,7 +70,9 @@ def draw(
     history: Sequence[events.Event],
     model: str | None = None,
 ) -> SearchPicture:
-    started = {b.path for e in history if isinstance(e, events.StageStarted) for b in e.branches}
+    starts = (e for e in history if isinstance(e, events.StageStarted | events.Widened))
+    started = {branch.path for event in starts for branch in event.branches}
+    added = {b.path for e in history if isinstance(e, events.Widened) for b in e.branches}
     branches = [b for b in result.branches if b.path in started or b.length] or result.branches
     branches = sorted(branches, key=lambda branch: branch.path)
     lengths = {branch.path: branch.length for branch in branches}
@@ -85,6 +87,7 @@ def draw(
         {
             "name": branch_name(branch.path),
             "branch": branch,
+            "was_added": branch.path in added,
             "start": lengths.get(branch.path[:-1], 0),
             "pieces": [*_pieces(branch, lengths.get(branch.path[:-1], 0))],
             "fate": fates.get(branch.path) or _ending(branch),
@@ -99,6 +102,7 @@ def draw(
         plan=plan,
         model=model or plan.model,
         has_stages=has_stages,
+        is_by_scores=any(isinstance(e, events.Classified) and e.by == "scores" for e in history),
         lanes=lanes,
         longest=max(1, *lengths.values()),
         story=[*filter(None, map(narrate, history))],

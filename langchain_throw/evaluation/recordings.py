@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -24,6 +24,7 @@ from langchain_throw.evaluation.records import (
     read_settings,
 )
 from langchain_throw.search.branches import Aggregate
+from langchain_throw.search.confidence import Calibration
 
 _SEPARATOR = "\n\n"
 
@@ -67,12 +68,21 @@ class Recording:
     def settings(self, flags: dict[str, Any]) -> dict[str, Any]:
         """The flags over the recorded run's models; for another's recording, over the paper's."""
         recorded: dict[str, Any] = {"preset": "paper", "n": self.n}
-        if self._variant and self.path.with_name(SETTINGS).exists():
-            run = read_settings(self.path.parent)
+        if run := self._run:
             shaping = "model", "prm", "system_prompt", "max_tokens", "calculator"
             recorded |= {key: run[key] for key in shaping}
             recorded["preset"] = run["preset"] if run["preset"] in PRESETS else None
         return recorded | {name: value for name, value in flags.items() if value is not None}
+
+    def stamped(self, calibration: Calibration) -> Calibration:
+        """One that was fitted on these samples, with the conditions under which it holds."""
+        names = self._run.keys() & {"temperature", "thinking", "backend"}
+        return replace(calibration, **{name: self._run[name] for name in names})
+
+    @cached_property
+    def _run(self) -> dict[str, Any]:
+        is_ours = self._variant and self.path.with_name(SETTINGS).exists()
+        return read_settings(self.path.parent) if is_ours else {}
 
     def pools(self, n: int) -> Iterator[Pool]:
         if n > self.n:

@@ -80,7 +80,9 @@ class Tally:
             "problems": len(grades),
             "accuracy": fmean(grades),
             "accuracy_interval": accuracy_interval(grades),
-            "hard_share": fmean(self._column(name, "is_hard")) if truncates else None,
+            "hard_share": fmean(self._column(name, "is_hard"))
+            if self._has(name, "indicator")
+            else None,
             **{measure: fmean(self._column(name, measure)) for measure in _COUNTS},
             **{t: None if self._is_replay else fmean(self._column(name, t)) for t in _TIMES},
         }

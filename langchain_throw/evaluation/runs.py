@@ -20,7 +20,15 @@ from langchain_throw.scheduling.driver import run_searches
 from langchain_throw.scheduling.jobs import Job, Result
 
 # These may change between a run and its resumption: no result depends on them.
-_OPERATIONAL = ("base_url", "prm_base_url", "max_retries", "request_timeout", "kv_cache_gb", "llm")
+_OPERATIONAL = (
+    "base_url",
+    "prm_base_url",
+    "max_retries",
+    "request_timeout",
+    "kv_cache_gb",
+    "llm",
+    "drafts",
+)
 
 _Task = tuple[int, Variant, int]
 """A problem's index, a variant and a seed."""

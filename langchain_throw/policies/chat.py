@@ -51,6 +51,8 @@ class ChatBackend(Backend):
             ChatPolicy, (llm.identity, limits), lambda: ChatPolicy(_calls(llm), *limits)
         )
         self._model = self._policy.calls.model
+        temperature = self._policy.calls.temperature(options.temperature)
+        self.capabilities = replace(self.capabilities, temperature=temperature)
         if self._model._llm_type == "chat-ollama":  # Unless told otherwise, it has one slot.
             self.capabilities, self.max_branches = replace(self.capabilities, slots=1), 2
 

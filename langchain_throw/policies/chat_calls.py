@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -19,6 +18,7 @@ from langchain_throw.answers.endings import ending_of
 from langchain_throw.answers.thinking import THINKING_END, THINKING_START
 from langchain_throw.errors import ServerError, first_line
 from langchain_throw.policies.pieces import as_plain_text, chunk_features, split_pieces
+from langchain_throw.policies.prompts import template_variables
 from langchain_throw.search.protocols import DEFAULT_TEMPERATURE, Question, Token
 
 # These always say why a reply ended, so one that does not was broken off.
@@ -64,6 +64,8 @@ class ChatCalls:
         question.caller.calls.append(usage)
         messages = [(role, as_plain_text(text)) for role, text in turns]
         keywords = {**self.keywords, **({"stop": list(question.stop)} if question.stop else {})}
+        if "temperature" in keywords:
+            keywords["temperature"] = self.temperature(question.temperature)
         try:
             chunks = self._for_call(question, seed).stream(
                 messages, question.caller.config, **keywords
@@ -79,6 +81,11 @@ class ChatCalls:
             f"The chat model failed ({detail}). Check that it answers a plain invoke().",
             status if isinstance(status, int) else None,
         )
+
+    def temperature(self, ours: float) -> float | None:
+        """The model keeps its own, unless ours was set or its own would make all samples equal."""
+        own = self.keywords.get("temperature", getattr(self.model, "temperature", None))
+        return ours if ours != DEFAULT_TEMPERATURE or own == 0 else own
 
     def _tokens(self, chunks: Iterator[AIMessageChunk], usage: CallUsage) -> Iterator[Token]:
         ending, is_thinking, reported = None, False, CallUsage(0)
@@ -111,18 +118,14 @@ class ChatCalls:
         update: dict[str, Any] = {"cache": False}
         if "seed" in fields and (self._is_local() or getattr(model, "seed", None) is not None):
             update["seed"] = seed % 2**31
-        is_set = question.temperature != DEFAULT_TEMPERATURE
-        if "temperature" in fields and (is_set or getattr(model, "temperature", None) == 0):
-            update["temperature"] = question.temperature
+        if "temperature" in fields:
+            update["temperature"] = self.temperature(question.temperature)
         if model._llm_type == "chat-ollama" and getattr(model, "reasoning", None) is None:
             update["reasoning"] = question.thinking
         # Local servers take the template's variables here, and hosted ones refuse them.
         if "extra_body" in fields and (self._is_local() or question.template_arguments != "{}"):
             body = getattr(model, "extra_body", None) or {}
-            variables = {"enable_thinking": question.thinking} | body.get(
-                "chat_template_kwargs", {}
-            )
-            variables |= json.loads(question.template_arguments)
+            variables = template_variables(question, body.get("chat_template_kwargs"))
             update["extra_body"] = body | {"chat_template_kwargs": variables}
         return model.model_copy(update=update)
 
@@ -131,19 +134,19 @@ class ChatCalls:
         return self.model._llm_type == "chat-ollama" or urlsplit(url or "").hostname in _LOOPBACK
 
     def _without_secrets(self, text: str) -> str:
-        for secret in sorted(_secrets([vars(self.model), self.keywords]), key=len, reverse=True):
+        for secret in sorted(secrets_in([vars(self.model), self.keywords]), key=len, reverse=True):
             text = text.replace(secret, "***")
         return text
 
 
-def _secrets(value: Any, name: str = "") -> Iterator[str]:
+def secrets_in(value: Any, name: str = "") -> Iterator[str]:
     """Keys hide in fields, in headers and in URLs."""
     if isinstance(value, Mapping):
         for key, each in value.items():
-            yield from _secrets(each, f"{name} {key}".lower())
+            yield from secrets_in(each, f"{name} {key}".lower())
     elif isinstance(value, list):
         for each in value:
-            yield from _secrets(each, name)
+            yield from secrets_in(each, name)
     elif isinstance(value, SecretStr):
         yield from filter(None, [value.get_secret_value()])
     elif isinstance(value, str) and any(

@@ -1,4 +1,4 @@
-"""Guess a branch's next tokens from the question and from what it and its siblings have written."""
+"""Guess a branch's next tokens from the question, its siblings, and the model's habits."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from langchain_throw.policies.draft_tables import DraftTable, Followers
 from langchain_throw.runtime.batch import Guess
 
 # By the length of a match, longest first: how many unseen followers to allow for, when judging
@@ -19,7 +20,8 @@ _LONGEST_GUESS = 24
 class NgramIndex:
     """What has followed each short run of tokens, in one question's texts."""
 
-    def __init__(self, prompt: Sequence[int]) -> None:
+    def __init__(self, prompt: Sequence[int], table: DraftTable | None = None) -> None:
+        self._table = table
         self._followers: dict[tuple[int, ...], dict[int, int]] = defaultdict(dict)
         for end in range(1, len(prompt)):
             self.add(prompt[max(0, end - _LONGEST_MATCH) : end], prompt[end])
@@ -29,8 +31,16 @@ class NgramIndex:
             counts = self._followers[run]
             counts[token] = counts.get(token, 0) + 1
 
-    def followers(self, before: tuple[int, ...]) -> list[tuple[int, float]]:
-        """The tokens that came after the longest match, each with its chance of coming next."""
+    def followers(self, before: tuple[int, ...]) -> Followers:
+        """The chance that the question's own texts leave over is shared out by the table."""
+        chances = dict(self._seen_after(before))
+        rest = 1 - sum(chances.values())
+        for token, chance in self._table.followers(before) if self._table else ():
+            chances[token] = chances.get(token, 0) + rest * chance
+        return [*chances.items()]
+
+    def _seen_after(self, before: tuple[int, ...]) -> Followers:
+        """The tokens that came after the longest match."""
         for length, doubt in _DOUBT.items():
             if length <= len(before) and (counts := self._followers.get(before[-length:])):
                 total = sum(counts.values()) + doubt

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -16,8 +15,9 @@ from langchain_throw.errors import ThrowError
 from langchain_throw.models.cache import ModelCache
 from langchain_throw.policies.backend import CPU_BRANCHES, TokenizingBackend
 from langchain_throw.policies.continuations import Continuation
+from langchain_throw.policies.draft_tables import DraftTable
 from langchain_throw.policies.drafts import DraftSource, NgramIndex, likeliest
-from langchain_throw.policies.preambles import Preamble
+from langchain_throw.policies.preambles import Preamble, Preambles
 from langchain_throw.policies.prompts import PromptEncoder
 from langchain_throw.runtime.batch import Drafts, Guess
 from langchain_throw.runtime.cache import CachedSequence, KVTree, all_or_nothing
@@ -32,7 +32,6 @@ from langchain_throw.search.protocols import Capabilities, Question, Token, Toke
 
 # A long prompt is read in pieces, which bounds a round's memory and the wait to cancel it.
 _PREFILL_TOKENS = 256
-_KEPT_PREAMBLES = 2
 # The models whose accuracy in int8 has been measured.
 _INT8 = SMOL.model, SMOL3.model
 
@@ -42,7 +41,8 @@ class _OpenBranch:
     continuation: Continuation
     sequence: CachedSequence
     ngrams: NgramIndex
-    preamble: Preamble
+    preamble: Preamble | None
+    """Until the question's own tree has taken it over."""
 
     @property
     def unread(self) -> list[int]:
@@ -79,11 +79,13 @@ class LocalPolicy:
     stands if it equals that sample. So drafts save rounds and change no token.
     """
 
-    def __init__(self, prompts: PromptEncoder, model: TreeModel) -> None:
-        self.prompts, self._model = prompts, model
+    def __init__(
+        self, prompts: PromptEncoder, model: TreeModel, table: DraftTable | None = None
+    ) -> None:
+        self.prompts, self._model, self._table = prompts, model, table
         self.cheap_rows = cheap_rows(model.device, model.dtype)
         self._open: dict[Branch, _OpenBranch] = {}
-        self._preambles = lru_cache(_KEPT_PREAMBLES)(Preamble)
+        self._preambles = Preambles()
 
     def start(
         self,
@@ -93,8 +95,10 @@ class LocalPolicy:
         deadline: float,
     ) -> None:
         empty = Continuation.begin(question, self.prompts.prepare(question), feature_layers)
-        tree, ngrams = KVTree(), NgramIndex(empty.prompt)
-        preamble = self._preambles(self.prompts.preamble(question, empty.prompt))
+        tree, ngrams = KVTree(), NgramIndex(empty.prompt, self._table)
+        preamble = self._preambles.of_instruction(self.prompts.preamble(question, empty.prompt))
+        if any(role == "assistant" for role, _ in question.messages):
+            preamble = self._preambles.of_chat(tuple(empty.prompt[:-1]), preamble)
         for branch in branches:
             self._open[branch] = _OpenBranch(empty.fork(0), tree.add_sequence(), ngrams, preamble)
 
@@ -103,12 +107,8 @@ class LocalPolicy:
         if rest := [(b, t) for b in limits for t in self._open[b].continuation.insert(limits[b])]:
             return rest
         running = {branch: self._open[branch] for branch in limits}
-        for preamble in dict.fromkeys(each.preamble for each in running.values()):
-            if not preamble.read_on(self._model, _PREFILL_TOKENS):
-                return []
-        for each in running.values():
-            if not each.sequence.tree.size:
-                each.sequence.tree.copy_from(each.preamble.tree)
+        if not all(map(self._has_preamble, running.values())):
+            return []
         ready = [branch for branch, each in running.items() if len(each.unread) <= _PREFILL_TOKENS]
         feeds = [(each.sequence, each.unread[:_PREFILL_TOKENS]) for each in running.values()]
         layers = {layer for o in running.values() for layer in o.continuation.feature_layers or ()}
@@ -135,6 +135,16 @@ class LocalPolicy:
     def release(self, branch: Branch) -> None:
         sequence = self._open.pop(branch).sequence
         sequence.tree.remove_sequence(sequence)
+
+    def _has_preamble(self, branch: _OpenBranch) -> bool:
+        if preamble := branch.preamble:
+            if not preamble.read_on(self._model, _PREFILL_TOKENS):
+                return False
+            (tree := branch.sequence.tree).copy_from(preamble.tree, preamble.tree.size)
+            for sibling in self._open.values():
+                if sibling.sequence.tree is tree:
+                    sibling.preamble = None
+        return True
 
     def _drafts(self, limits: Mapping[Branch, float]) -> Drafts:
         sources = [self._open[branch].source(limit) for branch, limit in limits.items()]
@@ -222,5 +232,13 @@ class LocalBackend(TokenizingBackend):
 
     def load(self, beside: Sequence[Weights] = ()) -> LocalPolicy:
         # Asked for outside the next call, so that this cache holds the weights in any case.
-        prompts, model = self.prompts, self.model
-        return self.cache.get(LocalPolicy, self.weights, lambda: LocalPolicy(prompts, model))
+        prompts, table, model = self.prompts, self._table, self.model
+        name = self.weights, self.plan.drafts
+        return self.cache.get(LocalPolicy, name, lambda: LocalPolicy(prompts, model, table))
+
+    @property
+    def _table(self) -> DraftTable | None:
+        if not (name := self.plan.drafts):
+            return None
+        size = self.checkpoint.config.vocab_size
+        return self.cache.get(DraftTable, (name, size), lambda: DraftTable.load(name, size))

@@ -1,24 +1,61 @@
-"""Read the instruction once, for all the questions that come after it."""
+"""Read the instruction once for all questions, and a chat's earlier turns once for the next."""
 
 from __future__ import annotations
+
+from functools import lru_cache
 
 from langchain_throw.runtime.cache import KVTree, all_or_nothing
 from langchain_throw.runtime.model import TreeModel
 
-# A preamble outlives its questions, so its memory is bounded.
-_MAX_TOKENS = 1024
+# Preambles outlive their questions, so their memory is bounded.
+_INSTRUCTIONS, _INSTRUCTION_TOKENS = 2, 1024
+_CHAT_TOKENS = 4096
 
 
 class Preamble:
     """It is read in passes of its own, so its rounding is the same whichever question is first."""
 
-    def __init__(self, ids: tuple[int, ...]) -> None:
-        self.tree = KVTree()
-        self._ids, self._sequence = ids[:_MAX_TOKENS], self.tree.add_sequence()
+    def __init__(self, ids: tuple[int, ...], base: Preamble | None = None) -> None:
+        """What it has in common with `base` is copied, and not read again."""
+        self.ids, self.tree = ids, KVTree()
+        self._base, self._sequence = base, self.tree.add_sequence()
+
+    @property
+    def is_read(self) -> bool:
+        return self.tree.size == len(self.ids)
+
+    def shared_with(self, ids: tuple[int, ...]) -> int:
+        pairs = enumerate(zip(self.ids, ids, strict=False))
+        return next((at for at, (a, b) in pairs if a != b), min(len(self.ids), len(ids)))
 
     def read_on(self, model: TreeModel, count: int) -> bool:
         """Read up to `count` more tokens, and return whether that was all."""
-        if unread := self._ids[self.tree.size :]:
+        if base := self._base:
+            if not base.read_on(model, count):
+                return False
+            self.tree.copy_from(base.tree, base.shared_with(self.ids))
+            self._base = None
+        if unread := self.ids[self.tree.size :]:
             with all_or_nothing([self._sequence]):
                 model.forward([(self._sequence, unread[:count])])
-        return len(unread) <= count
+        return self.is_read
+
+
+class Preambles:
+    def __init__(self) -> None:
+        self._instructions = lru_cache(_INSTRUCTIONS)(Preamble)
+        self._chats: list[Preamble] = []
+
+    def of_instruction(self, ids: tuple[int, ...]) -> Preamble:
+        return self._instructions(ids[:_INSTRUCTION_TOKENS])
+
+    def of_chat(self, ids: tuple[int, ...], instruction: Preamble) -> Preamble:
+        """The latest chats are kept, since a chat's next prompt begins with its last."""
+        ids = ids[:_CHAT_TOKENS]
+        bases = [instruction, *(chat for chat in self._chats if chat.is_read)]
+        chat = Preamble(ids, max(bases, key=lambda base: base.shared_with(ids)))
+        self._chats = [each for each in self._chats if each.shared_with(ids) < len(each.ids)]
+        self._chats.append(chat)
+        while sum(len(each.ids) for each in self._chats) > _CHAT_TOKENS:
+            del self._chats[0]
+        return chat

@@ -111,11 +111,13 @@ def remote_prompts(name: str, cache: ModelCache) -> PromptEncoder:
     return cache.get(PromptEncoder, name, lambda: PromptEncoder(ModelFiles(name)))
 
 
-def template_variables(question: Question) -> dict[str, Any]:
-    return {
+def template_variables(question: Question, own: dict[str, Any] | None = None) -> dict[str, Any]:
+    """`own` are those that a chat model was set up with."""
+    switches = {
         "enable_thinking": question.thinking,  # SmolLM3's and Qwen3's name for it
         "thinking": question.thinking,  # Granite's and DeepSeek's
-    } | json.loads(question.template_arguments)
+    }
+    return switches | (own or {}) | json.loads(question.template_arguments)
 
 
 def ends_in_thinking(prompt: str) -> bool:

@@ -37,11 +37,11 @@ class KVTree:
         self._sequences.append(sequence)
         return sequence
 
-    def copy_from(self, source: KVTree) -> None:
-        """Let an empty tree's sequences start with the tokens of a tree that has one sequence."""
+    def copy_from(self, source: KVTree, length: int) -> None:
+        """Let an empty tree's sequences start with the first tokens of a tree's one sequence."""
         self._layers = dict(source._layers)
         self._borrowed = set(self._layers)
-        self.size = source.size
+        self.size = length
         for sequence in self._sequences:
             sequence.slots = list(range(self.size))
 

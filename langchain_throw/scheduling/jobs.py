@@ -9,6 +9,7 @@ from typing import Any
 
 from langchain_throw.answers.assumptions import answer_to
 from langchain_throw.search.branches import Branch, Calculation
+from langchain_throw.search.confidence import Trust
 from langchain_throw.search.events import Difficulty, Event, StopReason
 from langchain_throw.search.protocols import Policy, Question, Scorer
 from langchain_throw.search.strategies import Strategy
@@ -31,6 +32,7 @@ class Job:
     max_branches: int = 1
     """The search starts once fewer branches than this are open on its policy."""
     reports_progress: bool = False
+    reports_text: bool = False
     read_answer: Callable[[str, str], str | None] = answer_to
     """From the question's text and a solution's."""
 
@@ -58,6 +60,7 @@ class Result:
     """The values that the calculator wrote into the winner."""
     answer: str | None
     confidence: float
+    trust: Trust
     votes: dict[str, int]
     """How many finished branches gave each answer, commonest first."""
     agreeing: int

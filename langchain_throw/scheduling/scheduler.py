@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 
@@ -42,24 +42,27 @@ class Scheduler:
         self._thread: threading.Thread | None = None
         self._is_serving = False
 
-    def solve(
-        self,
-        job: Job,
-        on_event: Callable[[Event], None] = lambda event: None,
-        is_abandoned: Callable[[], bool] = lambda: False,
-    ) -> Result:
-        """Whatever ends this call, Ctrl-C included, stops the search before the next round."""
+    def solve(self, job: Job, on_event: Callable[[Event], None] = lambda event: None) -> Result:
+        with closing(self.stream(job)) as reports:
+            while not isinstance(report := next(reports), Result):
+                on_event(report)
+        return report
+
+    def stream(
+        self, job: Job, is_abandoned: Callable[[], bool] = lambda: False
+    ) -> Generator[Event | Result, None, None]:
+        """The events, and last the result. Closing this stops the search before the next round."""
         reports: SimpleQueue[Report] = SimpleQueue()
         call = _Call(job, reports.put, is_abandoned)
         try:
             self._submit(call)
             while not isinstance(report := reports.get(), Result | Exception):
-                on_event(report)
+                yield report
         finally:
             call.has_returned = True
-        return _unwrap(report)
+        yield _unwrap(report)
 
-    async def asolve(self, job: Job, on_event: Callable[[Event], Awaitable[None]]) -> Result:
+    async def astream(self, job: Job) -> AsyncGenerator[Event | Result, None]:
         reports: asyncio.Queue[Report] = asyncio.Queue()
         loop = asyncio.get_running_loop()
 
@@ -71,10 +74,10 @@ class Scheduler:
         try:
             self._submit(call)
             while not isinstance(report := await reports.get(), Result | Exception):
-                await on_event(report)
+                yield report
         finally:
             call.has_returned = True
-        return _unwrap(report)
+        yield _unwrap(report)
 
     def settle(self) -> None:
         """If no caller is waiting, wait for the thread to let go of the models."""

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from langchain_throw.answers.thinking import split_thinking
 from langchain_throw.errors import OutOfMemoryError, ThrowError
 from langchain_throw.scheduling.budget import TokenBudget
+from langchain_throw.scheduling.early_reply import EarlyReply
 from langchain_throw.scheduling.jobs import Job, Report, Result, Usage
 from langchain_throw.scheduling.pauses import PauseFinder
 from langchain_throw.scheduling.steps import SampledStep, StepSplitter
@@ -19,6 +20,7 @@ from langchain_throw.scheduling.votes import read_votes
 from langchain_throw.search import events
 from langchain_throw.search.branches import Branch, Step
 from langchain_throw.search.commands import Extend, Fork, Stop
+from langchain_throw.search.confidence import trust_of
 from langchain_throw.search.protocols import UNREAD, NewSteps, StepScore, text_of
 from langchain_throw.search.selection import count_votes
 
@@ -70,6 +72,7 @@ class Search:
         self._errors: list[BaseException] = []
         self._ended: list[Branch] = []
         self._read_answer = cache(partial(job.read_answer, job.question.text))
+        self._reply = EarlyReply()
         self._interruption: events.Interruption | None = None
         self.running_branches = 0
         """How many the strategy is extending. Others may be open, but waiting."""
@@ -111,8 +114,8 @@ class Search:
                     yield from self._extend(item)
                 case Fork(parent, children):
                     self._fork(parent, children)
-                case Stop(branches):
-                    self._stop(branches)
+                case Stop(branches, withdraws):
+                    self._stop(branches, withdraws)
                 case events.Selected():
                     selected = replace(item, stop_reason=self._interruption or item.stop_reason)
                     self._report(selected)
@@ -128,6 +131,8 @@ class Search:
         job.scorer.start(job.question, self._branches)
 
     def _extend(self, command: Extend) -> _Coroutine[None]:
+        for branch in command.branches:
+            branch.is_entrant = True
         if limits := self._budget.grant(command, self._branches):
             pauses = PauseFinder.of(command, self._splitters, self.job.scorer.cost, limits)
         elif limits := self._budget.grant_reserve(self._branches):
@@ -147,6 +152,8 @@ class Search:
         yield from self._advance_to(ends)
         if self.job.reports_progress:
             self._report(events.Advanced(events.snapshot(limits)))
+        if self.job.reports_text and (wrote := self._reply.more(self._branches)):
+            self._report(wrote)
 
     def _account_for_memory(self) -> None:
         if not self.job.token_bytes:
@@ -237,12 +244,13 @@ class Search:
             self.job.policy.fork(parent, child)
             self._splitters[child] = self._splitters[parent].fork(parent.length)
             self.job.scorer.fork(parent, child)
-        parent.status = "forked"
+        parent.status, parent.is_entrant = "forked", False
         self._release(parent)
 
-    def _stop(self, branches: Sequence[Branch]) -> None:
+    def _stop(self, branches: Sequence[Branch], withdraws: bool = False) -> None:
         for branch in branches:
             branch.status = "pruned"
+            branch.is_entrant &= not withdraws
             self._release(branch)
 
     def _release(self, branch: Branch) -> None:
@@ -263,6 +271,7 @@ class Search:
             calculations=winner.calculations,
             answer=selected.answer,
             confidence=selected.confidence,
+            trust=trust_of(selected.confidence),
             votes=dict(votes.most_common()),
             agreeing=votes.get(winner.vote or "", 0),
             declined=sum(b.vote is not None and b.answer is None for b in self._ended),

@@ -47,6 +47,8 @@ class Branch:
     aggregate: Aggregate = "product"
     length: int = 0
     """Tokens so far, those of an incomplete step included."""
+    is_entrant: bool = False
+    """It has been sampled, and was neither forked nor set aside by truncation."""
     tail: str = ""
     """The text after the last scored step, if a time or token limit interrupted the branch."""
     finish_reason: str | None = None

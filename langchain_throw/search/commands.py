@@ -35,6 +35,8 @@ class Fork:
 @dataclass(frozen=True)
 class Stop:
     branches: Sequence[Branch]
+    withdraws: bool = False
+    """They are dropped whatever any answer is, so they count neither for one nor against it."""
 
 
 Command = Extend | Fork | Stop

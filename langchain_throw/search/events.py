@@ -54,6 +54,14 @@ class Advanced:
 
 
 @dataclass(frozen=True)
+class Wrote:
+    """More of the reply, once only one branch can win. A job gets these only if it asks."""
+
+    thinking: str
+    text: str
+
+
+@dataclass(frozen=True)
 class Scored:
     """A stage has ended."""
 
@@ -67,6 +75,15 @@ class Classified:
     difficulty: Difficulty
     by: Literal["scores", "agreement"] = "scores"
     """The indicator is the share of branches that score low, or that lack the leading answer."""
+
+
+@dataclass(frozen=True)
+class Widened:
+    """These fresh branches join the search."""
+
+    branches: tuple[BranchState, ...]
+    width: int
+    """How many it has now started."""
 
 
 @dataclass(frozen=True)
@@ -92,4 +109,6 @@ class Selected:
     stop_reason: StopReason
 
 
-Event = StageStarted | Advanced | Scored | Classified | Pruned | Expanded | Selected
+Event = (
+    StageStarted | Advanced | Wrote | Scored | Classified | Widened | Pruned | Expanded | Selected
+)

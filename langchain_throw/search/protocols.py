@@ -55,6 +55,8 @@ class Capabilities:
     """Its tokens carry hidden states."""
     slots: float = math.inf
     """How many branches it can sample at once."""
+    temperature: float | None = None
+    """Its own, if it does not take the question's."""
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,16 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from langchain_throw.search.branches import Branch, rank
+from langchain_throw.search.confidence import CAUTIOUS, Calibration, Evidence
 
 
 class Selection(Protocol):
     @property
     def weighted(self) -> bool:
         """Whether scores count, so that a step's score alone can make a branch needless."""
+
+    @property
+    def calibration(self) -> Calibration: ...
 
     def choose(self, branches: Sequence[Branch]) -> tuple[Branch, float] | None:
         """The winner and the confidence in it, or None if no branch has an answer."""
@@ -23,12 +27,16 @@ class Selection(Protocol):
         """The open branches that cannot change the answer, even if each forks `max_forks` ways."""
 
 
+@dataclass(frozen=True)
 class HighestScore:
+    calibration: Calibration = CAUTIOUS
     weighted = True
 
     def choose(self, branches: Sequence[Branch]) -> tuple[Branch, float] | None:
         best = min((b for b in branches if b.vote is not None), key=rank, default=None)
-        return None if best is None else (best, best.score)
+        return (
+            None if best is None else (best, self.calibration.chance(Evidence.of(best, branches)))
+        )
 
     def needless(self, branches: Sequence[Branch], max_forks: int) -> list[Branch]:
         # A score only falls, for a branch and for its forks alike.
@@ -44,6 +52,7 @@ class Vote:
     """Equal answers pool their weights: their scores, or one each."""
 
     weighted: bool
+    calibration: Calibration = CAUTIOUS
 
     def choose(self, branches: Sequence[Branch]) -> tuple[Branch, float] | None:
         tally = self._tally(branches)
@@ -53,8 +62,7 @@ class Vote:
         if not (candidates := sorted(voters, key=rank)):
             return None
         winner = max(candidates, key=lambda b: math.fsum(tally[b.vote]))
-        cast = math.fsum(self._weight(b) for b in branches if b.status == "finished")
-        return winner, math.fsum(tally[winner.vote]) / cast if cast else 0.0
+        return winner, self.calibration.chance(Evidence.of(winner, branches))
 
     def needless(self, branches: Sequence[Branch], max_forks: int) -> list[Branch]:
         # Even a branch with a low score can decide a vote, so all stop or none does.

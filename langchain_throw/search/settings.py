@@ -55,6 +55,19 @@ class ThrowSettings:
         return replace(self, k_hard=min(self.n, self.k_hard * self.branch_factor), branch_factor=1)
 
 
+@dataclass(frozen=True)
+class WideningSettings:
+    start_width: int = 2
+    confidence: float = 0.7
+    """The search ends when the leading answer is this likely to be right."""
+    max_lead: int = 3
+    """Or when it has this many more branches than any other: further ones would hardly turn it."""
+
+    def __post_init__(self) -> None:
+        if min(self.start_width, self.max_lead) < 1 or not 0 <= self.confidence <= 1:
+            raise InputError("start_width and max_lead must be positive, and confidence in [0, 1].")
+
+
 def paper_settings(n: int, row: PaperRow = "1.5b-math500") -> ThrowSettings:
     """Table A-1 where it has this N; elsewhere its first row, within a budget of N/2 branches."""
     budget = max(1, n // 2)

@@ -87,7 +87,7 @@ def _best_attempt(branches: Sequence[Branch]) -> Branch:
 
 def prune(branches: Sequence[Branch], reason: PruneReason) -> Iterator[Command | Event]:
     if branches:
-        yield Stop(branches)
+        yield Stop(branches, withdraws=reason == "truncation")
         yield Pruned(snapshot(branches), reason)
 
 

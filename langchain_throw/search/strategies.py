@@ -1,4 +1,4 @@
-"""THROW, written once as a generator of commands and events, and its two thriftier variants."""
+"""THROW, written once as a generator of commands and events, and its best-first variant."""
 
 from __future__ import annotations
 
@@ -9,16 +9,15 @@ from typing import Protocol
 
 from langchain_throw.search.best_first import BestFirstRules
 from langchain_throw.search.branches import Branch, rank
-from langchain_throw.search.commands import Command, Extend, Stop
+from langchain_throw.search.commands import Command, Extend
 from langchain_throw.search.events import (
     Classified,
-    Difficulty,
     Event,
     Scored,
     StageStarted,
     snapshot,
 )
-from langchain_throw.search.selection import Selection, count_votes, lead_of_winner
+from langchain_throw.search.selection import Selection
 from langchain_throw.search.settings import ThrowSettings
 from langchain_throw.search.stages import expand, finish, prune, run_stage, still_open
 
@@ -109,38 +108,6 @@ class BestFirst:
         yield _classify([branch for branch in branches if branch.steps] or branches, self.settings)
         was_cut = any(branch.status == "pruned" for branch in branches)
         yield from finish(1, branches, self.selection, early_stop=False, bounded=was_cut)
-
-
-@dataclass(frozen=True)
-class Widening:
-    """Start as few branches as could settle the vote, and add more only while they disagree."""
-
-    n: int
-    selection: Selection
-    lead: int = 2
-    """The vote is settled when one answer has this many more branches than any other."""
-
-    @property
-    def width(self) -> int:
-        return self.lead
-
-    def run(self, branches: list[Branch]) -> Iterator[Command | Event]:
-        stage = 0
-        while fresh := self._still_needed(branches):
-            stage += 1
-            yield from run_stage(stage, fresh, math.inf, self.selection, bound=None)
-            if stage == 1:
-                agreeing = max(count_votes(fresh).values(), default=0)
-                difficulty: Difficulty = "easy" if agreeing == len(fresh) else "hard"
-                yield Classified(1 - agreeing / len(fresh), difficulty, by="agreement")
-        if unused := still_open(branches):
-            yield Stop(unused)
-        yield from finish(stage, branches, self.selection, early_stop=False, bounded=bool(unused))
-
-    def _still_needed(self, branches: Sequence[Branch]) -> list[Branch]:
-        if self.selection.needless(branches, 1):
-            return []
-        return still_open(branches)[: max(0, self.lead - lead_of_winner(branches, self.selection))]
 
 
 def _classify(branches: Sequence[Branch], settings: ThrowSettings) -> Classified:

@@ -17,6 +17,7 @@ from langchain_throw.config.plan import Plan
 from langchain_throw.errors import InputError
 from langchain_throw.evaluation import records
 from langchain_throw.evaluation.columns import Problem
+from langchain_throw.policies.draft_tables import DraftTable
 from langchain_throw.policies.local import LocalBackend
 from langchain_throw.scorers.head import Head
 from langchain_throw.training.fitting import auc, fit_weights, solution_scores
@@ -74,6 +75,11 @@ class HeadTraining:
         for _ in sample_into(self._store, self._engine, missing):
             stored += 1
             yield stored
+
+    def count_drafts(self, out: Path) -> None:
+        encode = self._engine.backend.token_ids
+        solutions = map(self._store.read, self.questions)
+        DraftTable.count([encode(each.text) for each in pool] for pool in solutions).save(out)
 
     def fit(self) -> Report:
         features, grades = [], []

@@ -35,6 +35,10 @@ class Solution:
     features: torch.Tensor
     """One row a step."""
 
+    @property
+    def text(self) -> str:
+        return "".join(text for text, _ in self.steps)
+
 
 @dataclass(frozen=True)
 class SampleStore:

@@ -10,23 +10,30 @@ and none of the problems' text. `record` resumes where it was stopped.
 import argparse
 import gzip
 import json
-from itertools import starmap
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from statistics import fmean
 
 from filelock import FileLock
 
-from langchain_throw.assembly.expressions import engine_for
+from langchain_throw.assembly.expressions import ExpressionEngine, engine_for
 from langchain_throw.config.options import Options
 from langchain_throw.config.plan import Plan
+from langchain_throw.errors import InputError
 from langchain_throw.evaluation.columns import Problem
 from langchain_throw.evaluation.intervals import accuracy_interval, difference_interval
 from langchain_throw.evaluation.recordings import Pool, Sample
 from langchain_throw.evaluation.records import is_right
 from langchain_throw.evaluation.replay import replay_pool
+from langchain_throw.files import write_whole
 from langchain_throw.models.cache import ModelCache
 from langchain_throw.scheduling.driver import run_searches
 from langchain_throw.scheduling.jobs import Result
+from langchain_throw.search.commands import Stop
+from langchain_throw.search.selection import Vote
+from langchain_throw.search.stages import finish
 
 RECORDINGS = Path(__file__).with_name("recordings")
 # With one seed, the lone sample differs from the default's first branch only by the calculator.
@@ -53,37 +60,74 @@ def as_sample(branch):
     }
 
 
+def save(path, key, samples):
+    with FileLock(path.with_suffix(".lock")):
+        recorded = read_recording(path) | {key: samples}
+        lines = (json.dumps({"id": k, "samples": v}) + "\n" for k, v in recorded.items())
+        write_whole(path, gzip.compress("".join(lines).encode(), mtime=0))
+
+
+@dataclass(frozen=True)
+class FurtherSamples:
+    """A seeded branch does not depend on its siblings, so a pool can grow at any later time."""
+
+    recorded: int
+    n: int
+    width = 8
+
+    def run(self, branches):
+        yield Stop(branches[: self.recorded])
+        yield from finish(1, branches, Vote(False), early_stop=False, bounded=False)
+
+
 def record(tasks):
-    """Each task is a recording's path, a problem's row and the options."""
-    cache, running = ModelCache(), {}
+    """Each task is a recording's path, a problem's row and the options. Return how many ran."""
+    cache, running, count = ModelCache(), {}, 0
 
-    def start(path, row, options):
-        question = (plan := Plan.of(options)).question([("user", row["problem"])])
-        job = engine_for(question, plan, cache).job(question)
-        running[job] = path, row["id"]
-        return job
+    def jobs():
+        for path, row, options in tasks:
+            samples, plan = read_recording(path).get(row["id"], []), Plan.of(options)
+            if samples and replay(row, samples, options):
+                continue
+            question = plan.question([("user", row["problem"])])
+            job = engine_for(question, plan, cache).job(question)
+            if samples:
+                n = len(samples) + 1 if plan.widening else plan.search.n
+                job = replace(job, strategy=FurtherSamples(len(samples), n))
+            running[job] = path, row["id"], samples
+            yield job
 
-    undone = (task for task in tasks if task[1]["id"] not in read_recording(task[0]))
-    for job, result in run_searches(starmap(start, undone)):
+    for job, result in run_searches(jobs()):
         if isinstance(result, Result):
-            path, key = running.pop(job)
-            samples = [as_sample(b) for b in result.branches if b.status == "finished"]
-            with FileLock(path.with_suffix(".lock")):
-                recorded = read_recording(path) | {key: samples}
-                lines = (json.dumps({"id": k, "samples": v}) + "\n" for k, v in recorded.items())
-                partial = path.with_suffix(".partial")
-                partial.write_bytes(gzip.compress("".join(lines).encode(), mtime=0))
-                partial.replace(path)
+            path, key, samples = running.pop(job)
+            new = takewhile(lambda b: b.status == "finished", result.branches[len(samples) :])
+            save(path, key, [*samples, *map(as_sample, new)])
+            count += 1
+    return count
+
+
+def pool_of(row, samples):
+    return Pool(0, Problem(row["problem"], row["answer"]), [Sample(**each) for each in samples])
+
+
+def replay(row, samples, options):
+    """The search's result, or None if it needs more samples than these."""
+    plan, pool = Plan.of(options), pool_of(row, samples)
+    question = plan.question([("user", row["problem"])])
+    if isinstance(engine := engine_for(question, plan), ExpressionEngine):
+        return engine.scheduler.solve(engine.job(question))
+    with suppress(InputError):
+        return replay_pool(pool, plan.strategy())
 
 
 def replayed(path, rows, options):
     """By id: the problem, and the result of the search over its recorded solutions."""
-    recorded, results = read_recording(path), {}
-    for row in (row for row in rows if row["id"] in recorded):
-        problem = Problem(row["problem"], row["answer"])
-        pool = Pool(0, problem, [Sample(**each) for each in recorded[row["id"]]])
-        results[row["id"]] = problem, replay_pool(pool, Plan.of(options).strategy())
-    return results
+    recorded = read_recording(path)
+    return {
+        row["id"]: (Problem(row["problem"], row["answer"]), result)
+        for row in rows
+        if row["id"] in recorded and (result := replay(row, recorded[row["id"]], options))
+    }
 
 
 def report(name, rows):
@@ -123,7 +167,9 @@ def main():
     lines = flags.problems.read_text("utf-8").splitlines()[: flags.limit]
     name, rows = flags.name or flags.problems.stem, [*map(json.loads, lines)]
     if flags.command == "record":
-        record((recording_path(name, flags.variant), row, VARIANTS[flags.variant]) for row in rows)
+        path, options = recording_path(name, flags.variant), VARIANTS[flags.variant]
+        while record((path, row, options) for row in rows):
+            pass
     report(name, rows)
 
 

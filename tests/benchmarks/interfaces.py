@@ -50,7 +50,7 @@ def main():
     interfaces = {
         "invoke": lambda text: reasoner.invoke(text).response_metadata["throw"],
         "ainvoke": lambda text: asyncio.run(reasoner.ainvoke(text)).response_metadata["throw"],
-        "stream": lambda text: next(reasoner.stream(text)).response_metadata["throw"],
+        "stream": lambda text: [*reasoner.stream(text)][-1].response_metadata["throw"],
         "tool": through_tool,
     }
     _, loading, _ = timed(lambda: reasoner.invoke("One and one?", max_tokens=1))

@@ -158,8 +158,8 @@ def prm_passes(args, rows, sampler):
         states = [output.hidden_states[layer][0, -len(ids) :] for layer in head.layers]
         features = token_features(output.logits[0].float(), inputs.new_tensor(ids), states)
         steps = StepSplitter(head.separator)
-        for token in map(text.append, ids, features):
-            steps.add(token)
+        for token_id, each in zip(ids, features, strict=True):
+            steps.add(next(text.append(token_id, each, question.max_tokens)))
         return np.prod(
             [each.value for each in head.score([(None, s.tokens) for s in steps.complete])]
         )

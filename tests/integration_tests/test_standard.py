@@ -19,7 +19,9 @@ def _loaded():
 class ChatModel:
     chat_model_class = ThrowReasoner
     chat_model_params = FIELDS
-    has_tool_calling = has_structured_output = False
+    has_tool_calling = False
+    # The suites' schemas ask for jokes and people, which `with_structured_output` must refuse.
+    has_structured_output = False
     model_override_value = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
@@ -37,6 +39,10 @@ class TestChatModelUnit(ChatModel, unit_tests.ChatModelUnitTests):
     @property
     def chat_model_params(self):
         return {"model": SMALL_MODEL}
+
+    @pytest.mark.xfail(reason="It loads only LangChain's own classes; see test_typed_results.")
+    def test_serdes(self, model, snapshot):
+        super().test_serdes(model, snapshot)
 
 
 class TestChatModelIntegration(ChatModel, integration_tests.ChatModelIntegrationTests):

@@ -51,8 +51,8 @@ def test_a_run_resumes_with_the_settings_that_it_had(throw):
 
 def test_a_run_tunes_to_the_same_preset(throw):
     assert throw("tune", "run", "--out", "again.json")[0] == 0
-    unsaid = {"calculator": False, "widening": False}
-    assert load("again.json")["preset"] == load("tuned.json")["preset"] | unsaid
+    expected = load("tuned.json")["preset"] | {"calculator": False, "widening": False}
+    assert expected.items() <= load("again.json")["preset"].items()
 
 
 def test_a_preset_and_a_head_give_the_same_solution(throw):

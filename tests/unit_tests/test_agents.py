@@ -34,9 +34,10 @@ def run(runnable, is_async, *arguments):
 @pytest.mark.parametrize(
     ("scripts", "limits", "said"),
     [
-        ([solution([0.9], 7)] * 3, {}, "Answer: 7\nTrust: high. All 3 branches"),
+        ([solution([0.9], 7)] * 5, {}, "Answer: 7\nTrust: high. Confidence 0.95 of 1. All 5"),
         ([solution([0.9], 7)], {}, "Only one branch"),
-        ([solution([0.9], 7), *[solution([0.5], 8)] * 2], {}, "low. The branches disagree: 1 of 3"),
+        ([solution([0.9], 7), *[solution([0.5], 8)] * 2], {}, "The branches disagree: 1 of 3"),
+        ([solution([0.9], 7)], {}, "Check it before relying on it"),
         ([solution([0.9], None)], {}, "No answer: the solver did not reach one"),
         ([solution([1] * 9, 7)], {"token_budget": 3}, "No answer: the solver ran out of tokens"),
         ([solution([1], 7), solution([1] * 9, 8)], {"token_budget": 6}, "best answer so far"),

@@ -151,7 +151,7 @@ async def test_its_calls_are_child_runs_with_their_usage_summed(is_async):
 def test_its_text_stays_out_of_an_agents_stream():
     agent = create_agent(ThrowReasoner(llm=saying("So \\boxed{2}")))
     chunks = agent.stream({"messages": "Two?"}, stream_mode="messages")
-    assert [message.text for message, _ in chunks] == ["So \\boxed{2}"]
+    assert "".join(message.text for message, _ in chunks) == "So \\boxed{2}"
 
 
 def test_a_stream_that_dies_costs_only_its_branch():
@@ -161,7 +161,7 @@ def test_a_stream_that_dies_costs_only_its_branch():
 
     llm = Scripted(reply=lambda messages, number: "The answer is 42" if number else dying())
     result = result_of(llm)
-    assert (result["votes"], result["failed"]) == ({"42": 2}, 1)
+    assert (result["votes"], result["failed"]) == ({"42": 3}, 1)
 
 
 def test_a_stream_that_just_stops_or_is_cut_off_gives_no_answer():

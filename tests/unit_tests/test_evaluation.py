@@ -2,12 +2,13 @@
 
 import json
 import random
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
 from filelock import FileLock
 
 from langchain_throw import ThrowReasoner
+from langchain_throw.config.options import Options
 from langchain_throw.config.plan import Plan
 from langchain_throw.config.presets import PAPER
 from langchain_throw.config.strategies import SELECTIONS
@@ -16,8 +17,13 @@ from langchain_throw.evaluation.intervals import accuracy_interval, difference_i
 from langchain_throw.evaluation.recordings import Recording
 from langchain_throw.evaluation.records import is_right
 from langchain_throw.evaluation.replay import replay_pool
+from langchain_throw.search.confidence import CAUTIOUS
+from langchain_throw.search.selection import Vote
 from langchain_throw.search.strategies import Throw
+from langchain_throw.search.widening import Widening
 from tests.scripted import play, tokens_of
+
+RULES = {name: rule(CAUTIOUS) for name, rule in SELECTIONS.items()}
 
 
 def write_lines(path, rows):
@@ -144,7 +150,7 @@ def recording(tmp_path):
 
 @pytest.mark.parametrize("selection", SELECTIONS)
 def test_replay_charges_what_a_search_token_by_token_pays(recording, tiny, selection):
-    strategy = Throw(replace(PAPER.search, k_hard=4, branch_factor=1), SELECTIONS[selection])
+    strategy = Throw(replace(PAPER.search, k_hard=4, branch_factor=1), RULES[selection])
     for pool in Recording(recording, tiny).pools(8):
         scripts = [
             tokens_of(zip(each.steps, each.step_tokens, each.scores, strict=True))
@@ -218,11 +224,22 @@ def test_held_out_problems_have_no_say_in_the_choice(recording, tiny):
 
 
 def test_settings_that_tuning_treats_as_one_do_give_one_outcome(recording, tiny):
-    settings = random.Random(0).sample(tuning.Grid().settings(PAPER.search), 40)
+    settings = random.Random(0).sample(tuning.Grid().settings(PAPER), 40)
     for pool in list(Recording(recording, tiny).pools(8))[::4]:
-        results = [replay_pool(pool, Throw(s, SELECTIONS[rule])) for s, rule in settings]
+        results = [replay_pool(pool, Throw(s, RULES[rule])) for s, rule in settings]
         expected = [(is_right(r.answer, pool.problem), r.usage.policy_tokens) for r in results]
-        assert list(tuning._outcomes(pool, 8, settings))[2:] == expected
+        assert list(tuning._outcomes(pool, 8, settings, RULES))[2:] == expected
+
+
+def test_tuning_calibrates_and_widens(throw, recording, tiny, tmp_path):
+    out = tmp_path / "tuned.json"
+    flags = "--tokenizer", tiny, "--widening", "--tolerance", 0.5, "--out", out, "--json"
+    report = json.loads(throw("tune", recording, *flags, "--selection", "majority")[1])
+    plan = Plan.of(Options(preset=out))
+    assert asdict(plan.calibration) == report["preset"]["calibration"] != asdict(CAUTIOUS)
+    assert plan.strategy() == Widening(8, Vote(False, plan.calibration), plan.widths)
+    assert 0 < report["calibration_error"] < 0.5
+    assert Plan.of(Options(preset=out, model=tiny)).calibration == CAUTIOUS
 
 
 def test_intervals():

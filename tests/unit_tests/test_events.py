@@ -79,8 +79,8 @@ def test_handlers_get_plain_data_under_the_models_run_id(forking, call):
 async def test_astream_events_of_a_chain_has_the_stages_and_the_text(forking):
     seen = await collect((forking | StrOutputParser()).astream_events("?"))
     assert [event["name"] for event in seen if event["event"] == "on_custom_event"] == NAMES
-    [chunk] = [event["data"]["chunk"] for event in seen if event["event"] == "on_chat_model_stream"]
-    assert chunk.text == seen[-1]["data"]["output"]
+    chunks = [event["data"]["chunk"] for event in seen if event["event"] == "on_chat_model_stream"]
+    assert "".join(chunk.text for chunk in chunks) == seen[-1]["data"]["output"]
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -96,9 +96,10 @@ def test_langgraph_streams_the_stages_and_the_text_once(forking, is_async):
     stream = (graph.astream if is_async else graph.stream)(
         {"messages": "?"}, stream_mode=["custom", "messages"]
     )
-    *custom, (last_mode, _) = asyncio.run(collect(stream)) if is_async else stream
-    assert [chunk["name"] for _, chunk in custom] == NAMES
-    assert last_mode == "messages"
+    seen = asyncio.run(collect(stream)) if is_async else list(stream)
+    assert [chunk["name"] for mode, chunk in seen if mode == "custom"] == NAMES
+    text = "".join(chunk[0].text for mode, chunk in seen if mode == "messages")
+    assert text == forking.invoke("?").text
 
 
 def test_events_are_typed_and_arrive_while_the_search_runs(forking, monkeypatch):

@@ -8,7 +8,7 @@ from langchain_throw.config.presets import PAPER, QWEN_SMALL, SMOL, SMOL3
 from langchain_throw.runtime.linears import Int8Linear
 from langchain_throw.search.selection import HighestScore, Vote
 from langchain_throw.search.settings import ThrowSettings
-from langchain_throw.search.strategies import Widening
+from langchain_throw.search.widening import Widening
 
 
 @pytest.mark.parametrize(

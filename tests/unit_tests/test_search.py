@@ -8,6 +8,7 @@ from langchain_throw.scheduling.jobs import Job, Result
 from langchain_throw.scheduling.steps import LONG_STEP_TOKENS, StepSplitter
 from langchain_throw.search.baselines import BeamSearch, SampleAndSelect
 from langchain_throw.search.best_first import BestFirstRules
+from langchain_throw.search.confidence import CAUTIOUS, Evidence
 from langchain_throw.search.events import Expanded, Pruned, StageStarted
 from langchain_throw.search.protocols import Token, text_of
 from langchain_throw.search.selection import HighestScore, Vote
@@ -32,7 +33,7 @@ def test_an_easy_question_keeps_the_best_and_runs_them_to_their_end():
     ]
     result, events = play(AS_PRINTED, scripts)
     assert (result.indicator, result.difficulty, result.answer) == (0.25, "easy", "3")
-    assert result.confidence == pytest.approx(0.92 * 0.9)
+    assert events[-1].winner.score == pytest.approx(0.92 * 0.9)
     assert (result.usage.policy_tokens, result.usage.prm_tokens) == (4 * 3 + 2 * 3, 2 * 2 + 2 * 6)
     assert paths(of_kind(Pruned, events)[0].branches) == [(1,), (3,)]
     assert " ".join(type(e).__name__ for e in events) == (
@@ -47,7 +48,7 @@ def test_a_hard_question_forks_the_best_in_the_middle_of_a_step():
     scripts |= {(1, 0): solution([0.5], 5), (1, 1): solution([0.9], 6)}
     result, events = play(AS_PRINTED, scripts)
     assert (result.difficulty, result.solution) == ("hard", "step\nThe answer is 6")
-    assert result.confidence == pytest.approx(0.8 * 0.9)
+    assert events[-1].winner.score == pytest.approx(0.8 * 0.9)
     assert paths(of_kind(Expanded, events)[0].children) == [(1, 0), (1, 1)]
 
 
@@ -83,13 +84,17 @@ def test_a_vote_stops_once_its_lead_is_safe():
 
 
 @pytest.mark.parametrize(
-    ("selection", "answer", "confidence"),
-    [(HighestScore(), "1", 0.9), (Vote(True), "2", 1 / 2.2), (Vote(False), "3", 0.5)],
+    ("selection", "answer", "evidence"),
+    [
+        (HighestScore(), "1", Evidence(1, 5, 0.9)),
+        (Vote(True), "2", Evidence(2, 4, 0.5)),
+        (Vote(False), "3", Evidence(3, 3, 0.1)),
+    ],
 )
-def test_selection_rules(selection, answer, confidence):
+def test_selection_rules(selection, answer, evidence):
     scripts = [solution([0.9], 1), *[solution([0.5], 2)] * 2, *[solution([0.1], 3)] * 3]
     result, _ = play(SampleAndSelect(6, selection), scripts)
-    assert (result.answer, result.confidence) == (answer, pytest.approx(confidence))
+    assert (result.answer, result.confidence) == (answer, pytest.approx(CAUTIOUS.chance(evidence)))
 
 
 @pytest.mark.parametrize("selection", [HighestScore(), Vote(True), Vote(False)])
@@ -138,7 +143,8 @@ def test_beam_search_keeps_a_quarter_after_each_step_of_any_length(jitter):
     result, events = play(BeamSearch(4, HighestScore()), scripts, jitter)
     assert [event.parent.path for event in of_kind(Expanded, events)] == [(1,), (1, 2)]
     assert (result.solution, result.solution_tokens) == ("step\nstep\nThe answer is 3", 39 + 4 + 2)
-    assert (result.confidence, result.usage.depth) == (pytest.approx(0.9 * 0.8 * 0.8), 40 + 5 + 2)
+    assert events[-1].winner.score == pytest.approx(0.9 * 0.8 * 0.8)
+    assert result.usage.depth == 40 + 5 + 2
 
 
 def test_thrift_accepts_a_good_answer_without_opening_the_other_branches():

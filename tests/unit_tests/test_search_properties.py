@@ -6,17 +6,20 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from langchain_throw.answers import same_answer
 from langchain_throw.search.baselines import BeamSearch, SampleAndSelect
-from langchain_throw.search.events import StageStarted
-from langchain_throw.search.selection import HighestScore, Vote
-from langchain_throw.search.settings import ThrowSettings, paper_settings
-from langchain_throw.search.strategies import BestFirst, Throw, Widening
+from langchain_throw.search.events import StageStarted, Widened
+from langchain_throw.search.selection import HighestScore, Vote, lead_of_winner
+from langchain_throw.search.settings import ThrowSettings, WideningSettings, paper_settings
+from langchain_throw.search.strategies import BestFirst, Throw
+from langchain_throw.search.widening import Widening
 from tests.scripted import ScriptedScorer, of_kind, play, solution
 
 RULES = pytest.mark.parametrize(
     "selection", [HighestScore(), Vote(True), Vote(False)], ids=["highest", "vote", "majority"]
 )
 SEEDS = st.integers(0, 2**32)
+WIDTHS = st.builds(WideningSettings, st.integers(1, 3), st.floats(0.4, 1), st.integers(1, 4))
 
 
 class RandomScripts:
@@ -51,8 +54,9 @@ def assert_the_bound_is_harmless(strategy, seed):
     full, _ = play(replace(strategy, early_stop=False), RandomScripts(seed))
     assert bounded.answer == full.answer
     assert bounded.usage.policy_tokens <= full.usage.policy_tokens
+    assert bounded.confidence <= full.confidence
     if isinstance(strategy.selection, HighestScore):
-        assert (bounded.solution, bounded.confidence) == (full.solution, full.confidence)
+        assert bounded.solution == full.solution
 
 
 @RULES
@@ -116,7 +120,8 @@ def test_stage_two_stays_within_its_budget_for_every_n(score):
 def strategies(draw):
     search = draw(throw_settings())
     selection = draw(st.sampled_from([HighestScore(), Vote(True), Vote(False)]))
-    by_n = [kind(search.n, selection) for kind in (SampleAndSelect, BeamSearch, Widening)]
+    by_n = [kind(search.n, selection) for kind in (SampleAndSelect, BeamSearch)]
+    by_n.append(Widening(search.n, selection, draw(WIDTHS)))
     return draw(st.sampled_from([Throw(search, selection), BestFirst(search, selection), *by_n]))
 
 
@@ -169,12 +174,30 @@ def test_the_bound_holds_for_every_aggregate(aggregate, search, seed):
         assert_the_bound_is_harmless(Throw(search, HighestScore()), seed)
 
 
-@given(n=st.integers(1, 8), seed=SEEDS)
-def test_widening_stays_within_n_and_ends_at_a_lead_of_two(n, seed):
-    result, events = play(Widening(n, Vote(False)), RandomScripts(seed))
-    started = [b.path for event in of_kind(StageStarted, events) for b in event.branches]
+@RULES
+@settings(max_examples=300)
+@given(n=st.integers(1, 8), widths=WIDTHS, seed=SEEDS)
+def test_widening_stays_within_n_and_ends_only_when_it_may(selection, n, widths, seed):
+    strategy = Widening(n, selection, widths)
+    result, events = play(strategy, RandomScripts(seed))
+    first, *later = [events[0], *of_kind(Widened, events)]
+    started = [branch.path for event in (first, *later) for branch in event.branches]
     assert started == [(index,) for index in range(len(started))]
-    first, second, *_ = [*result.votes.values(), 0, 0]
-    assert min(2, n) <= len(started) <= n
-    assert first - second <= 2
-    assert first - second == 2 or len(started) == n or first - second > n - len(started)
+    assert min(widths.start_width, n) <= len(started) <= n
+    assert {b.path for b in result.branches if b.length} == set(started)
+    assert (result.difficulty == "hard") or not later
+    is_sure = result.confidence >= widths.confidence
+    if not (is_sure or lead_of_winner(result.branches, selection) >= widths.max_lead):
+        full, _ = play(SampleAndSelect(n, selection), RandomScripts(seed))
+        assert same_answer(result.answer or "none", full.answer or "none")
+
+
+@RULES
+@settings(max_examples=300)
+@given(n=st.integers(1, 8), seed=SEEDS, budget=st.integers(8, 80))
+def test_a_limit_never_raises_the_confidence_in_an_answer(selection, n, seed, budget):
+    strategy = SampleAndSelect(n, selection, early_stop=False)
+    full, _ = play(strategy, RandomScripts(seed))
+    cut, _ = play(strategy, RandomScripts(seed), token_budget=budget)
+    if same_answer(cut.answer or "", full.answer or ""):
+        assert cut.confidence <= full.confidence

@@ -11,6 +11,7 @@ from langchain_core.tracers.context import collect_runs
 from langchain_throw import ThrowReasoner
 from langchain_throw.errors import ModelLoadError, ServerError
 from langchain_throw.remote import client
+from tests.agents import reply_and_score
 from tests.fake_server import DAMAGE, SOLUTION
 from tests.prm_checkpoints import SmallPrm
 
@@ -114,12 +115,12 @@ def test_a_pooling_server_is_called_once_a_stage(remote, server, tmp_path, tiny)
     prm.tokenizer.save_pretrained(prm.folder)  # As published, tokenizer.json agrees with its class.
     server.tag = prm.tokenizer.convert_tokens_to_ids("<extra_0>")
     pooled = remote.bind(prm=prm.folder, prm_base_url=server.url, n=2, stage1_tokens=20)
-    reply = pooled.invoke("?", selection="highest")
+    reply, score = reply_and_score(pooled, "?", selection="highest")
     calls = [body for path, _, body in server.requests if path == "/pooling"]
     assert [len(body["input"]) for body in calls] == [2, 2]
     assert calls[1]["input"][0] == prm.published_input("?", SOLUTION.split("\n\n"))[0]
     metadata = reply.response_metadata["throw"]
-    assert metadata["confidence"] == pytest.approx(0.75**2)
+    assert score == pytest.approx(0.75**2)
     assert metadata["prm_tokens"] == sum(len(ids) for body in calls for ids in body["input"])
     server.tag = -1
     with pytest.raises(ServerError, match="step_tag_id"):

@@ -17,6 +17,7 @@ from langchain_throw.config.plan import Plan
 from langchain_throw.config.presets import SMOL
 from langchain_throw.errors import ServerError
 from langchain_throw.policies.continuations import Continuation
+from tests.agents import reply_and_score
 from tests.checkpoints import SMALL_MODEL
 from tests.prm_checkpoints import SmallPrm, scores_through_forks
 from tests.vllm_servers import KEY, eventually, serving
@@ -47,11 +48,11 @@ def local():
 def check_against_the_local_runtime(reasoner, local):
     """Greedy text and its score survive a stage boundary and a fork, and seeds are kept to."""
     greedy = {"temperature": 0, "selection": "highest", **FORKING}
-    ours, theirs = local.invoke(APPLES, **greedy), reasoner.invoke(APPLES, **greedy)
+    ours, our_score = reply_and_score(local, APPLES, **greedy)
+    theirs, their_score = reply_and_score(reasoner, APPLES, **greedy)
     assert (theirs.text, theirs.usage_metadata) == (ours.text, ours.usage_metadata)
     assert theirs.usage_metadata["output_tokens"] > 4 * FORKING["stage1_tokens"]
-    confidences = [reply.response_metadata["throw"]["confidence"] for reply in (ours, theirs)]
-    assert confidences[1] == pytest.approx(confidences[0], abs=0.05)
+    assert their_score == pytest.approx(our_score, abs=0.05)
     chat = [("user", "12 * 3?"), ("assistant", "12 * 3 = 36"), ("user", "7108 * 719?")]
     ours, theirs = (each.invoke(chat, n=1, temperature=0) for each in (local, reasoner))
     assert "7108 * 719 = 5110652" in theirs.text == ours.text

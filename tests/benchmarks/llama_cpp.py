@@ -1,0 +1,132 @@
+"""Beside llama.cpp's server, which must run SmolLM3-3B and be built for this processor.
+
+    llama-server -m Q4_0.gguf --host 127.0.0.1 --port 8080 --parallel 8 --kv-unified -c 16384
+    python -m tests.benchmarks.llama_cpp PROBLEMS --out FILE --sides plain,base_url,llm --batch 4
+
+The sides take turns on each problem, and the first is the one that the others are compared with.
+A run resumes from its file. With --batch, questions overlap, and only the accuracy means anything.
+"""
+
+import argparse
+import json
+import time
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import product
+from pathlib import Path
+from statistics import fmean
+
+from langchain.agents import create_agent
+from langchain_core.messages import ToolMessage
+from langchain_openai import ChatOpenAI
+from openai import OpenAI
+
+from langchain_throw import ThrowReasoner, create_math_tool
+from langchain_throw.answers import extract_answer
+from langchain_throw.answers.voting import canonical_answers
+from langchain_throw.config.presets import BOXED_PROMPT, SMOL3
+from langchain_throw.evaluation.intervals import difference_interval
+from langchain_throw.evaluation.problems import read_problems
+from langchain_throw.evaluation.records import is_right
+from tests.benchmarks.accuracy import show
+from tests.benchmarks.ratios import speed_up
+
+SAMPLING = {"temperature": 0.7, "top_p": 1, "max_tokens": SMOL3.max_tokens, "seed": 0}
+EXTRA = {"top_k": 0, "min_p": 0, "chat_template_kwargs": {"enable_thinking": False}}
+AGENT_PROMPT = (
+    "You cannot do arithmetic. Pass each question to solve_math, word for word, and then reply "
+    r"with its answer in \boxed{}."
+)
+
+
+def its_own(url, instruction, n, question):
+    messages = [{"role": "system", "content": instruction}, {"role": "user", "content": question}]
+    reply = OpenAI(base_url=url, api_key="none", timeout=3600).chat.completions.create(
+        model="any", messages=messages, n=n, extra_body=EXTRA, **SAMPLING
+    )
+    texts = [choice.message.content for choice in reply.choices]
+    answers = [*filter(None, map(extract_answer, texts))]
+    votes = Counter(map(canonical_answers(answers).get, answers))
+    return {"answer": max(votes, key=votes.get, default=None), "texts": texts}
+
+
+def ours(reasoner, question):
+    reply = reasoner.invoke(question)
+    result = reply.response_metadata["throw"]
+    return {key: result[key] for key in ("answer", "policy_tokens", "trust")} | {"text": reply.text}
+
+
+def agent(llm, reasoner, question):
+    """An answer counts only if the outer model called the tool for it."""
+    graph = create_agent(llm, [create_math_tool(reasoner)], system_prompt=AGENT_PROMPT)
+    messages = graph.invoke({"messages": question}, {"recursion_limit": 12})["messages"]
+    has_called = any(isinstance(message, ToolMessage) for message in messages)
+    answer = extract_answer(messages[-1].text) if has_called else None
+    return {"answer": answer, "texts": [str(message.text) for message in messages[1:]]}
+
+
+def make_sides(url):
+    chat = partial(ChatOpenAI, base_url=url, api_key="none", model="any", timeout=3600)
+    reasoner = partial(ThrowReasoner, seed=0, request_timeout=3600)
+    served, default = reasoner(base_url=url), reasoner()
+    return default, {
+        "plain": partial(its_own, url, BOXED_PROMPT, 1),
+        "one": partial(its_own, url, SMOL3.system_prompt, 1),
+        "vote": partial(its_own, url, SMOL3.system_prompt, 8),
+        "default": partial(ours, default),
+        "base_url": partial(ours, served),
+        "llm": partial(ours, reasoner(llm=chat())),
+        "agent": partial(agent, chat(temperature=0, extra_body=EXTRA), served),
+    }
+
+
+def report(rows, names, is_timed):
+    by_side = defaultdict(dict)
+    for row in rows:
+        by_side[row["side"]][row["index"]] = row
+    shared = set.intersection(*(set(by_side[name]) for name in names))
+    first, *_ = columns = [[by_side[name][index] for index in sorted(shared)] for name in names]
+    for name, column in zip(names, columns, strict=True):
+        show(name, [row["is_right"] for row in column])
+        if column is not first:
+            gains = [a["is_right"] - b["is_right"] for a, b in zip(column, first, strict=True)]
+            show(f"  over {names[0]}", gains, difference_interval)
+        if is_timed:
+            theirs, own = ([row["seconds"] for row in each] for each in (first, column))
+            print(f"  {fmean(own):.1f} s, {speed_up(theirs, own)} as fast as {names[0]}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("problems", type=Path)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--url", default="http://127.0.0.1:8080/v1")
+    parser.add_argument("--sides", default="vote,one,plain,default,base_url")
+    parser.add_argument("--limit", type=int)
+    parser.add_argument("--batch", type=int, default=1)
+    flags = parser.parse_args()
+    problems, names = read_problems(flags.problems)[: flags.limit], flags.sides.split(",")
+    default, sides = make_sides(flags.url)
+    flags.out.touch()
+    rows = [*map(json.loads, flags.out.read_text().splitlines())]
+    done = {(row["index"], row["side"]) for row in rows}
+    tasks = [task for task in product(range(len(problems)), names) if task not in done]
+    if any(name == "default" for _, name in tasks):
+        default.invoke("How many?", max_tokens=1)  # The server has loaded its model too.
+
+    def run(task):
+        index, name = task
+        started, row = time.perf_counter(), sides[name](problems[index].text)
+        row |= {"seconds": time.perf_counter() - started, "index": index, "side": name}
+        rows.append(row := row | {"is_right": is_right(row["answer"], problems[index])})
+        with flags.out.open("a") as file:
+            file.write(json.dumps(row) + "\n")
+
+    with ThreadPoolExecutor(flags.batch) as pool:
+        list(pool.map(run, tasks))
+    report([row for row in rows if row["index"] < len(problems)], names, flags.batch == 1)
+
+
+if __name__ == "__main__":
+    main()
