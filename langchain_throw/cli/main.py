@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import io
 import sys
-from typing import TYPE_CHECKING
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from pydantic import ValidationError
 
-from langchain_throw.cli import experiments, prms, solving
-from langchain_throw.cli.output import plain, stderr
+from langchain_throw.cli import experiments, prms, serving, solving
+from langchain_throw.cli.output import print_error
 from langchain_throw.errors import ThrowError
 
 if TYPE_CHECKING:
@@ -24,11 +25,27 @@ app = typer.Typer(
 )
 _ANY_ARGUMENTS = {"ignore_unknown_options": True, "allow_extra_args": True}
 app.command("solve", context_settings=_ANY_ARGUMENTS)(solving.solve)
+app.command("serve")(serving.serve)
+app.command("mcp")(serving.mcp)
 app.command("eval")(experiments.evaluate)
 app.command("replay")(experiments.replay)
 app.command("tune")(experiments.tune)
 app.command("fit-prm")(prms.fit_prm)
 app.command("check-prm")(prms.check_prm)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"langchain-throw {version('langchain-throw')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None: ...
 
 
 def main() -> None:
@@ -50,5 +67,5 @@ def _describe(error: ErrorDetails) -> str:
 
 def _fail(*messages: str) -> None:
     for message in messages:
-        stderr.print(plain(f"Error: {message}", "red"), soft_wrap=True)
+        print_error(message)
     sys.exit(1)

@@ -22,6 +22,10 @@ def plain(text: str, style: str = "") -> Text:
     return Text(without_escapes(text), style)
 
 
+def print_error(message: str) -> None:
+    stderr.print(plain(f"Error: {message}", "red"), soft_wrap=True)
+
+
 def progress_bar() -> Progress:
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     return Progress(*columns, console=stderr, redirect_stdout=False)

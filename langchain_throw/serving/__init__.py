@@ -1,0 +1,1 @@
+"""The reasoner over HTTP and over MCP."""
