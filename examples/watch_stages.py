@@ -1,19 +1,24 @@
-"""Watch a search through a callback, through LangGraph, and as a picture."""
+"""Watch a search as a stream, through a callback, through LangGraph, and as a picture."""
 
 from langgraph.graph import START, MessagesState, StateGraph
 
 from langchain_throw import ThrowCallbackHandler, ThrowReasoner
 
 QUESTION = "A baker packs 7 trays of 12 rolls and sells 59 of them. How many rolls are left?"
-reasoner = ThrowReasoner(preset="smol", seed=0)  # This preset has both stages, and prunes.
+reasoner = ThrowReasoner(seed=0)
+
+for chunk in reasoner.stream(QUESTION):
+    for block in chunk.content_blocks:
+        print(block.get("reasoning") or block.get("text"), end="", flush=True)
+print()
 
 
 class Watcher(ThrowCallbackHandler):
     def on_classified(self, event, **kwargs):
-        print(f"The question is {event.difficulty}: {event.indicator:.0%} of the branches are low")
+        print(f"The question is {event.difficulty}")
 
-    def on_pruned(self, event, **kwargs):
-        print(f"Stopped {len(event.branches)} ({event.reason})")
+    def on_widened(self, event, **kwargs):
+        print(f"Now {event.width} branches")
 
 
 reasoner.invoke(QUESTION, {"callbacks": [Watcher()]})

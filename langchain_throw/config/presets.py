@@ -159,6 +159,7 @@ PAPER = Preset(
     selection="highest",
     search=paper_settings(8),
     calculator=False,
+    calibration=Calibration(bias=-2.115, agreeing=1.463, others=0.713, score=5.523),
 )
 # Not tuned, so the PRM is trusted with little: it drops the worst few branches and breaks ties.
 # Were its scores noise, this would still be a majority vote of four to six.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from itertools import product, starmap
 from statistics import fmean
@@ -53,7 +53,7 @@ class Grid:
 
     def settings(self, base: Preset) -> list[Setting]:
         """Both kinds are tried for a preset that widens, unless one is asked for."""
-        names_stages = replace(self, selection=(), widening=None) != Grid()
+        names_stages = any(getattr(self, each.name, None) for each in fields(ThrowSettings))
         searches: list[ThrowSettings | WideningSettings] = []
         if names_stages or not self.widening:
             searches += self._two_stages(base.search)
@@ -111,7 +111,9 @@ def tune(
         preset = replace(preset, widening=True, widths=search)
     else:
         preset = replace(preset, widening=False, search=search)
-    strategy = _strategy(n, search, selections[rule])
+    strategy = STRATEGIES["widening" if preset.widening else "throw"].build(
+        preset, selections[rule], True
+    )
     results = ((replay_pool(pool, strategy), pool) for pools in held_out for pool in pools)
     answers = [(r.confidence, is_right(r.answer, pool.problem)) for r, pool in results if r.answer]
     return preset, {
@@ -153,12 +155,6 @@ def _table(
     return np.array([np.mean(each, axis=0) for each in rows])
 
 
-def _strategy(n: int, search: ThrowSettings | WideningSettings, selection: Selection) -> Strategy:
-    if isinstance(search, WideningSettings):
-        return Widening(n, selection, search)
-    return Throw(search, selection)
-
-
 def _outcomes(
     pool: Pool, n: int, settings: Sequence[Setting], selections: _Selections
 ) -> Iterator[tuple[bool, int]]:
@@ -169,18 +165,22 @@ def _outcomes(
         result = replay_pool(pool, baseline, is_scored=STRATEGIES[name].is_scored)
         yield grade(result.answer), result.usage.policy_tokens
 
+    def outcome(strategy: Strategy) -> tuple[float, bool, int]:
+        result = replay_pool(pool, strategy)
+        return result.indicator or 0, grade(result.answer), result.usage.policy_tokens
+
+    # On one problem, t_th and the two Ks only choose how many are kept: most settings coincide.
     @cache
-    def run(search: ThrowSettings | WideningSettings, rule: SelectionName) -> tuple[Any, bool, int]:
-        result = replay_pool(pool, _strategy(n, search, selections[rule]))
-        return result.indicator, grade(result.answer), result.usage.policy_tokens
+    def run(length: int, low: float, rule: SelectionName, kept: int) -> tuple[float, bool, int]:
+        return outcome(Throw(ThrowSettings(n, 0, kept, kept, 1, length, low), selections[rule]))
 
     for search, rule in settings:
-        # On one problem, t_th and the two Ks only choose how many are kept: most settings coincide.
-        if isinstance(search, ThrowSettings):
-            easy = replace(search, hard_threshold=0, k_hard=search.k_easy)
-            is_hard = run(easy, rule)[0] >= search.hard_threshold
-            search = replace(easy, k_easy=search.k_hard, k_hard=search.k_hard) if is_hard else easy
-        yield run(search, rule)[1:]
+        if isinstance(search, WideningSettings):
+            yield outcome(Widening(n, selections[rule], search))[1:]
+        else:
+            stage1 = search.stage1_tokens, search.score_threshold, rule
+            is_hard = run(*stage1, search.k_easy)[0] >= search.hard_threshold
+            yield run(*stage1, search.k_hard if is_hard else search.k_easy)[1:]
 
 
 def _summary(ours: np.ndarray, baseline: np.ndarray) -> dict[str, Any]:

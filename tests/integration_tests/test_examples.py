@@ -1,17 +1,22 @@
 """Run each tutorial's script as it stands, with a small model behind the presets' names."""
 
+import os
 import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from langchain_throw import ThrowReasoner
 from langchain_throw.config.presets import PRESETS, SMOL
 from tests.agents import Scripted, calls_the_tool, scripted_model
 from tests.checkpoints import SMALL_MODEL, engine_on
+from tests.serving import serving
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
@@ -21,7 +26,7 @@ PRINTS = {
     "first_chain.py": r"\A7\n.*Answer: .*\d+ tokens in",
     "with_ollama.py": r"Answer: 15548.36, from 4 calls",
     "agent_tool.py": r"\AAnswer: \S+\nTrust: ",
-    "watch_stages.py": r"The question is (easy|hard).*throw\.selected\n\Z",
+    "watch_stages.py": r"\AStage 1.*The question is (easy|hard)\n.*throw\.selected\n\Z",
     "paper_on_a_gpu.py": r"Best-of-8: .*as printed: .*the bound: .* tokens in",
     "serve_many.py": r"\A(A box[^\n]*\((completed|bound|no_answer)\)\n){3}\Z",
     "evaluate_and_tune.sh": r"10 problems.*L1=32.*Saved tuned\.json.*Answer: ",
@@ -80,11 +85,21 @@ def test_the_agent_example_calls_the_tool(run, monkeypatch):
     assert re.search("tool: Answer: .*ai: Done", run("agent_tool.py", "a:model"), re.DOTALL)
 
 
-def test_every_example_is_tested_and_stands_in_a_tutorial():
+def test_the_server_example_calls_the_server(run):
+    with serving(ThrowReasoner(llm=Scripted(reply=lambda *_: "\\boxed{7}"))) as url:
+        printed = run("call_the_server.py", url)
+    assert re.fullmatch(r"Answer: 7 \(trust: medium\)\nStage 1.*\n\\boxed\{7\}", printed, re.DOTALL)
+
+
+def test_the_mcp_example_calls_the_tool(tiny):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    command = [sys.executable, EXAMPLES / "call_over_mcp.py", "--model", tiny, "--max-tokens", "2"]
+    printed = subprocess.check_output(command, env=os.environ | {"PATH": path}, text=True)
+    assert re.search("Stage 1: sampling.*'trust': 'low'", printed, re.DOTALL), printed
+
+
+def test_every_example_is_tested_and_stands_whole_in_a_tutorial():
     pages = "".join(page.read_text() for page in ROOT.glob("docs/tutorials/*.md"))
-    included = set(re.findall(r'--8<-- "examples/(\w+\.(?:py|sh))"', pages))
-    assert (
-        included
-        == set(PRINTS)
-        == {p.name for p in EXAMPLES.iterdir() if p.suffix in (".py", ".sh")}
-    )
+    shown = dict(re.findall(r'```\w+ title="examples/(\S+)"\n(.*?)```', pages, re.DOTALL))
+    assert shown == {path.name: path.read_text() for path in EXAMPLES.iterdir() if path.is_file()}
+    assert shown.keys() == {*PRINTS, "problems.csv", "call_the_server.py", "call_over_mcp.py"}
