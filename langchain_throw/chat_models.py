@@ -209,7 +209,7 @@ class ThrowReasoner(Options, BaseChatModel):
         """The one iterator behind every call that blocks or streams."""
         with langchain_errors():
             engine, job = self._prepare(messages, plan, child_config(run))
-            chunks, sender = Chunks(partial(engine.describe, job), run), EventSender(run)
+            chunks, sender = self._chunks(engine, job, run), EventSender(run)
             has_left = abandoned.get(threading.Event()).is_set
             with closing(engine.scheduler.stream(job, has_left)) as reports:
                 for report in reports:
@@ -222,7 +222,7 @@ class ThrowReasoner(Options, BaseChatModel):
     ) -> AsyncGenerator[ChatGenerationChunk, None]:
         with langchain_errors():
             engine, job = await asyncio.to_thread(self._prepare, messages, plan, child_config(run))
-            chunks, sender = Chunks(partial(engine.describe, job), run), EventSender(run)
+            chunks, sender = self._chunks(engine, job, run), EventSender(run)
             async with aclosing(engine.scheduler.astream(job)) as reports:
                 async for report in reports:
                     await sender.asend(report)
@@ -234,7 +234,10 @@ class ThrowReasoner(Options, BaseChatModel):
     ) -> tuple[Engine | ExpressionEngine, Job]:
         question = plan.question(as_turns(messages))
         engine = engine_for(question, plan, self.loaded_models)
-        return engine, engine.job(question, reports_progress=True, config=config)
+        return engine, engine.job(question, streams=True, config=config)
+
+    def _chunks(self, engine: Engine | ExpressionEngine, job: Job, run: BaseRunManager) -> Chunks:
+        return Chunks(partial(engine.describe, job), run, has_blocks=self.output_version == "v1")
 
     def _plan(self, stop: list[str] | None, overrides: dict[str, Any]) -> Plan:
         settings = {name: value for name, value in overrides.items() if name != "stream"}

@@ -27,7 +27,11 @@ class Chunks:
     LangChain shows `reasoning_content` as a reasoning block, while `content` stays a string.
     """
 
-    def __init__(self, describe: Callable[[Result], dict[str, Any]], run: BaseRunManager) -> None:
+    def __init__(
+        self, describe: Callable[[Result], dict[str, Any]], run: BaseRunManager, *, has_blocks: bool
+    ) -> None:
+        """With `has_blocks`, the content is a list, as `output_version="v1"` asks."""
+        self._has_blocks = has_blocks
         # The chunks and the reply share an id, or LangGraph would stream the text twice.
         self._describe, self._id, self._text = describe, f"{LC_ID_PREFIX}-{run.run_id}", ""
 
@@ -55,6 +59,10 @@ class Chunks:
         return LastChunk(message=message, reply=reply)
 
     def _message(self, reasoning: str, text: str, **fields: Any) -> AIMessageChunk:
+        if self._has_blocks:
+            parts = enumerate([("reasoning", reasoning), ("text", text)])
+            blocks: list[Any] = [{"type": k, k: v, "index": at} for at, (k, v) in parts if v]
+            return AIMessageChunk(content=blocks, id=self._id, **fields)
         extra = {"reasoning_content": reasoning} if reasoning else {}
         return AIMessageChunk(content=text, id=self._id, additional_kwargs=extra, **fields)
 

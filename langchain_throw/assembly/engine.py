@@ -32,7 +32,14 @@ class Engine:
         # A PRM may serve several policies and is not thread-safe, so the process has one scheduler.
         return self._cache.get(Scheduler, None, Scheduler)
 
-    def job(self, question: Question, *, reports_progress: bool = False, config: Any = None) -> Job:
+    def job(
+        self,
+        question: Question,
+        *,
+        reports_progress: bool = False,
+        streams: bool = False,
+        config: Any = None,
+    ) -> Job:
         """Load what is not loaded yet, and start the clock. `config` is for child runs."""
         options, token_bytes, kv_budget = self.plan.options, 0.0, math.inf
         self.backend.check(question)
@@ -58,8 +65,9 @@ class Engine:
             kv_budget=options.kv_cache_gb * 1e9 if options.kv_cache_gb else kv_budget,
             max_branches=self.backend.max_branches,
             reports_progress=reports_progress,
+            reports_endings=streams,
             # Only in a prompt that we wrote can we see whether the text begins as thinking.
-            reports_text=reports_progress and self.backend.capabilities.continues,
+            reports_text=streams and self.backend.capabilities.continues,
         )
 
     def describe(self, job: Job, result: Result) -> dict[str, Any]:

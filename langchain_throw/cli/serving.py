@@ -11,7 +11,6 @@ import typer
 
 from langchain_throw.cli.flags import ALL, with_options
 from langchain_throw.cli.output import plain, stderr
-from langchain_throw.config.plan import Plan
 from langchain_throw.errors import ThrowError, missing_extra
 
 
@@ -44,7 +43,7 @@ def serve(
         ThrowReasoner(**settings) as reasoner,
         socket.create_server((host, port), family=family) as listener,
     ):
-        stderr.print(plain(f"Loading {Plan.of(reasoner).model}"))
+        stderr.print("Loading the model")
         app = create_app(reasoner, api_key=api_key, max_requests=max_requests)
         stderr.print(plain(f"Serving http://{address}:{listener.getsockname()[1]}/v1", "bold"))
         config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5)

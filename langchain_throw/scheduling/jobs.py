@@ -32,6 +32,9 @@ class Job:
     max_branches: int = 1
     """The search starts once fewer branches than this are open on its policy."""
     reports_progress: bool = False
+    """`Advanced` is reported at every pause."""
+    reports_endings: bool = False
+    """It is reported when a branch ends, which is far less often."""
     reports_text: bool = False
     read_answer: Callable[[str, str], str | None] = answer_to
     """From the question's text and a solution's."""

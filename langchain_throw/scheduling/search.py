@@ -150,7 +150,8 @@ class Search:
                 self.usage.policy_tokens += token.count
                 self._splitters[branch].add(token)
         yield from self._advance_to(ends)
-        if self.job.reports_progress:
+        has_ending = not all(branch.is_open for branch in limits)
+        if self.job.reports_progress or (self.job.reports_endings and has_ending):
             self._report(events.Advanced(events.snapshot(limits)))
         if self.job.reports_text and (wrote := self._reply.more(self._branches)):
             self._report(wrote)

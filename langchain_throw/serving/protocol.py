@@ -7,11 +7,17 @@ import uuid
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, convert_to_messages
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    BaseMessage,
+    ToolMessage,
+    convert_to_messages,
+)
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from langchain_throw.config.options import Options
-from langchain_throw.errors import InputError, first_line
+from langchain_throw.errors import InputError
 
 _Stop = Annotated[str, Field(min_length=1, max_length=200)]
 
@@ -24,12 +30,28 @@ class _TextFormat(BaseModel):
     type: Literal["text"]
 
 
+class _Message(BaseModel):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str = ""
+
+    @field_validator("content", mode="before")
+    @classmethod
+    def _join_parts(cls, content: Any) -> Any:
+        """An assistant's message that only calls a tool has no content."""
+        if not isinstance(content, list):
+            return "" if content is None else content
+        try:
+            return "\n".join(part["text"] for part in content)
+        except (KeyError, TypeError):
+            raise InputError("A message has a part that is not text. Pass text only.") from None
+
+
 class ChatRequest(BaseModel):
     """Fields that no search could act on, such as `top_p`, are ignored. So is `model`."""
 
     model_config = ConfigDict(allow_inf_nan=False, hide_input_in_errors=True)
 
-    messages: list[dict[str, Any]] = Field(min_length=1)
+    messages: list[_Message] = Field(min_length=1)
     model: str | None = None
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
@@ -53,10 +75,12 @@ class ChatRequest(BaseModel):
         return fields
 
     def conversation(self) -> list[BaseMessage]:
-        try:
-            return convert_to_messages(self.messages)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"messages cannot be read ({first_line(error):.200}).") from error
+        return [
+            ToolMessage(each.content, tool_call_id="")
+            if each.role == "tool"
+            else convert_to_messages([(each.role, each.content)])[0]
+            for each in self.messages
+        ]
 
     def settings(self, max_tokens: int) -> dict[str, Any]:
         asked = self.max_completion_tokens or self.max_tokens or max_tokens

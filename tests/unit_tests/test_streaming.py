@@ -49,6 +49,14 @@ def test_progress_is_reasoning_and_the_text_is_the_winners(stream):
     assert whole.usage_metadata["output_tokens"] == 4 * 7
 
 
+def test_output_version_v1_puts_the_blocks_in_the_content():
+    first, *rest = ThrowReasoner(llm=Scripted(reply=first_one_loses), output_version="v1").stream(
+        "?"
+    )
+    reasoning, text = sum(rest, first).content
+    assert (reasoning["reasoning"][:7], text["text"]) == ("Stage 1", "Count.\n\\boxed{5}")
+
+
 @STREAMS
 def test_a_parser_and_a_cache_work_on_a_stream(stream):
     llm = Scripted(reply=first_one_loses)
