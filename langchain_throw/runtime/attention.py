@@ -17,6 +17,8 @@ _MAX_CPU_SCORES = 2**21
 # A CPU's product is rounded to bfloat16. That is harmless for small scores, but Qwen's run into
 # the thousands.
 _MAX_ROUNDED_SCORE = 64
+# The kernel behind `scaled_dot_product_attention` on a CPU, which also gives each row's weight.
+_CPU_KERNEL: Any = getattr(torch.ops.aten, "_scaled_dot_product_flash_attention_for_cpu", None)
 
 
 class Pass(Protocol):
@@ -73,6 +75,18 @@ def attend(
     else:
         inputs = queries[None], keys[None], values[None]
         out.copy_(scaled_dot_product_attention(*inputs, mask, scale=scale)[0])
+
+
+def can_attend_in_parts(device: torch.device, dtype: torch.dtype) -> bool:
+    return _CPU_KERNEL is not None and device.type == "cpu" and dtype == torch.float32
+
+
+def attend_to_part(
+    queries: torch.Tensor, stored: torch.Tensor, mask: torch.Tensor | None, scale: float
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The result for these keys alone, and the log of their summed weights, by which parts mix."""
+    out, log_weights = _CPU_KERNEL(queries[None], *stored.split(1), attn_mask=mask, scale=scale)
+    return out[0], log_weights[0]
 
 
 def _unfused_scores(

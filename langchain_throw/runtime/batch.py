@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from langchain_throw.runtime.attention import attend
+from langchain_throw.runtime.attention import attend, attend_to_part, can_attend_in_parts
 from langchain_throw.runtime.cache import MAX_PADDING, CachedSequence, KVTree
 
 Feed = tuple[CachedSequence, Sequence[int]]
@@ -38,6 +38,12 @@ class _Block:
     mask: torch.Tensor
     _windowed: dict[int, torch.Tensor] = field(default_factory=dict)
 
+    def seen(self, stored: torch.Tensor, start: int = 0) -> torch.Tensor:
+        """The keys and values that the mask covers, from its column `start` on."""
+        if self.slots is None:
+            return stored[:, :, start : self.mask.shape[1]]
+        return stored.index_select(2, self.slots[start:])
+
     def mask_within(self, window: int | None) -> torch.Tensor:
         """Slots grow along a path, so a row's window is the last of the slots that it sees."""
         if window is None or self.mask.shape[1] <= window:
@@ -53,6 +59,12 @@ class _TreeRows:
     tree: KVTree
     rows: slice
     blocks: list[_Block]
+
+
+def _common_slots(trees: Sequence[KVTree]) -> int:
+    """How many first slots several trees all have from one origin."""
+    first, *others = [tree.origin for tree in trees]
+    return first[1] if first and others and all(each == first for each in others) else 0
 
 
 class TreeBatch:
@@ -88,6 +100,7 @@ class TreeBatch:
         for feed in feeds:
             by_tree[feed[0].tree].append(feed)
         self._trees = [self._lay_out(tree, each, drafts) for tree, each in by_tree.items()]
+        self._common = _common_slots([*by_tree]) if can_attend_in_parts(device, dtype) else 0
 
     def attend(
         self,
@@ -100,16 +113,34 @@ class TreeBatch:
     ) -> torch.Tensor:
         out = torch.empty_like(queries) if out is None else out
         asking, answers = queries.flatten(1, 2), out.flatten(1, 2)
+        blocks: list[tuple[_Block, torch.Tensor]] = []
         for part in self._trees:
             stored = part.tree.store(layer, keys_values[:, :, part.rows])
-            for block in part.blocks:
-                if block.slots is None:
-                    seen = stored[:, :, : block.mask.shape[1]]
-                else:
-                    seen = stored.index_select(2, block.slots)
-                mask = block.mask_within(window)
-                attend(asking[:, block.rows], seen, mask, scale, answers[:, block.rows])
+            blocks += [(block, stored) for block in part.blocks]
+        if self._common and window is None:
+            self._attend_in_parts(asking, blocks, scale, answers)
+            return out
+        for block, stored in blocks:
+            mask = block.mask_within(window)
+            attend(asking[:, block.rows], block.seen(stored), mask, scale, answers[:, block.rows])
         return out
+
+    def _attend_in_parts(
+        self,
+        queries: torch.Tensor,
+        blocks: list[tuple[_Block, torch.Tensor]],
+        scale: float,
+        out: torch.Tensor,
+    ) -> None:
+        """All rows read the common instruction in one product, and then each tree its own rest."""
+        start = self._common
+        common, log_weights = attend_to_part(queries, blocks[0][1][:, :, :start], None, scale)
+        for block, stored in blocks:
+            out[:, block.rows], own_weights = attend_to_part(
+                queries[:, block.rows], block.seen(stored, start), block.mask[:, start:], scale
+            )
+            log_weights[:, block.rows] -= own_weights
+        out.lerp_(common, log_weights.sigmoid()[..., None])
 
     def _lay_out(self, tree: KVTree, feeds: list[Feed], drafts: Drafts) -> _TreeRows:
         tree.compact()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -24,6 +25,8 @@ class KVTree:
 
     def __init__(self) -> None:
         self.size = 0
+        self.origin: tuple[weakref.ref[KVTree], int] | None = None
+        """The tree from which the first slots were copied, and how many."""
         self._sequences: list[CachedSequence] = []
         # Per layer: (keys and values, heads, slots, head size).
         self._layers: dict[int, torch.Tensor] = {}
@@ -41,7 +44,7 @@ class KVTree:
         """Let an empty tree's sequences start with the first tokens of a tree's one sequence."""
         self._layers = dict(source._layers)
         self._borrowed = set(self._layers)
-        self.size = length
+        self.size, self.origin = length, (weakref.ref(source), length)
         for sequence in self._sequences:
             sequence.slots = list(range(self.size))
 

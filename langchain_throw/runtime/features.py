@@ -14,6 +14,6 @@ def token_features(
 ) -> list[TokenFeatures]:
     log_probs = logits.log_softmax(-1)
     surprisals = -log_probs.gather(1, tokens[:, None])[:, 0]
-    entropies = -(log_probs.exp() * log_probs).sum(-1)
+    entropies = -log_probs.exp().mul_(log_probs).sum(-1)
     states = torch.stack([*layer_states], 1).cpu() if layer_states else torch.empty(len(tokens), 0)
     return list(map(TokenFeatures, surprisals.tolist(), entropies.tolist(), states))

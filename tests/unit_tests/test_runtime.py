@@ -73,6 +73,25 @@ def test_the_tree_gives_the_stock_logits(tmp_path, architecture, features, devic
     torch.testing.assert_close(ours, stock, atol=1e-4, rtol=0)
 
 
+@on_each_architecture
+def test_questions_that_share_an_instruction_get_the_logits_that_they_would_alone(
+    tmp_path, architecture, features
+):
+    name = save_tiny_checkpoint(tmp_path, architecture, **features)
+    model = engine_on(name, "cpu", "float32").backend.model
+    instruction, origin = list(range(5, 35)), KVTree()
+    model.forward([(origin.add_sequence(), instruction)])
+    # Long feeds are gathered and short ones masked.
+    texts = [[*range(40, 60)], [7, 8, 9]]
+    sequences = [KVTree().add_sequence() for _ in texts]
+    for sequence in sequences:
+        sequence.tree.copy_from(origin, len(instruction))
+    together = model.forward([*zip(sequences, texts, strict=True)])
+    for text, rows in zip(texts, together.rows, strict=True):
+        alone = model.forward([(KVTree().add_sequence(), instruction + text)]).final
+        torch.testing.assert_close(together.final[rows], alone[-len(text) :], atol=1e-4, rtol=0)
+
+
 @on_each_device
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "int8"])
 def test_narrow_formats_stay_close(tmp_path, dtype, device):
