@@ -106,7 +106,7 @@ def test_an_agent_gets_the_answer_from_the_tool():
 
 
 def test_the_middleware_answers_a_math_turn_and_streams_it_once():
-    reasoner = ThrowReasoner(**FIELDS, n=2, temperature=0)  # Two greedy branches agree.
+    reasoner = ThrowReasoner(**FIELDS, temperature=0.5, widening=True, seed=0)
     agent = create_agent(scripted_model(), middleware=[MathRouterMiddleware(reasoner)])
     [(reply, _)] = agent.stream({"messages": apples(3, 4)}, stream_mode="messages")
     assert reply.text == reasoner.invoke(apples(3, 4)).text

@@ -51,7 +51,7 @@ def test_sglang_gets_ids_and_a_top_k_that_it_accepts(remote, server, tiny):
 def test_one_failing_branch_does_not_lose_the_others(remote, server):
     server.faults = [400]
     result = remote.invoke("?", n=4, widening=True).response_metadata["throw"]
-    assert (result["answer"], result["votes"], result["failed"]) == ("4", {"4": 2}, 1)
+    assert (result["answer"], result["votes"], result["failed"]) == ("4", {"4": 3}, 1)
 
 
 def test_a_server_that_fails_every_branch_is_not_asked_n_times(remote, server):

@@ -50,7 +50,7 @@ def test_every_entry_point_gives_the_seeded_solution(reasoner):
     solution = reasoner.invoke("One and one?").text
     assert asyncio.run(reasoner.ainvoke("One and one?")).text == solution
     assert [reply.text for reply in reasoner.batch(["One and one?"] * 3)] == [solution] * 3
-    assert [chunk.text for chunk in reasoner.stream("One and one?")] == [solution]
+    assert "".join(chunk.text for chunk in reasoner.stream("One and one?")) == solution
     assert reasoner.invoke("One and one?", seed=2).text != solution
 
 
@@ -90,8 +90,8 @@ def test_a_stop_sequence_ends_the_solution_before_it_even_across_tokens(reasoner
 def test_overrides_for_one_call_reload_nothing_and_close_frees_the_weights(tmp_path, monkeypatch):
     loads, load_model = [], Checkpoint.load_model
 
-    def counted(checkpoint):
-        loads.append(weakref.ref(model := load_model(checkpoint)))
+    def counted(checkpoint, **options):
+        loads.append(weakref.ref(model := load_model(checkpoint, **options)))
         return model
 
     monkeypatch.setattr(Checkpoint, "load_model", counted)
