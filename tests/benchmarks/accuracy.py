@@ -132,9 +132,13 @@ def replayed(path, rows, options):
 
 def report(name, rows):
     ours, plain = (replayed(recording_path(name, v), rows, o) for v, o in VARIANTS.items())
-    first = {key: is_right(r.branches[0].answer, problem) for key, (problem, r) in ours.items()}
-    show("Accuracy", [is_right(r.answer, problem) for problem, r in ours.values()])
-    show("Its first sample", [*first.values()])
+    # The searches that a recording lacks are the hard ones, so leaving them out would flatter.
+    missing = [False] * (len(rows) - len(ours))
+    print(f"Not recorded to the end, and counted as wrong: {len(missing)}")
+    show("Accuracy", [is_right(r.answer, problem) for problem, r in ours.values()] + missing)
+    alone = replayed(recording_path(name, "default"), rows, Options(seed=0, n=1))
+    first = {key: is_right(r.answer, problem) for key, (problem, r) in alone.items()}
+    show("Its first sample", [*first.values()] + [False] * (len(rows) - len(first)))
     results = [result for _, result in ours.values()]
     branches = [b for result in results for b in result.branches if b.status == "finished"]
     finished = [b for b in branches if b.finish_reason == "stop"]
