@@ -130,7 +130,8 @@ def _prose_answer(reply: str) -> str | None:
     for marker in reversed(list(_MARKER.finditer(reply, since))[-3:]):
         rest = re.sub(r"^(?:[\s:]|[*_]+(?=[\s:]))+", "", reply[marker.end() :][:MAX_ANSWER_LENGTH])
         if not _REMARK.match(rest):
-            return DECLINED if _DECLINES.fullmatch(tidy(rest)) else stated_value(rest)
+            value = DECLINED if _DECLINES.fullmatch(tidy(rest)) else stated_value(rest)
+            return None if value and _BOX.search(value) else value  # That box holds nothing.
     is_lone_number = len(reply) < _MAX_LABEL and plain_number(tidy(reply)) is not None
     return reply if is_lone_number else None
 
