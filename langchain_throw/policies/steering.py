@@ -24,6 +24,7 @@ _CHANGES_DECIMAL = re.compile(rf"0*(?:[1-9]|{_OPERATOR})")
 _CHANGES_OTHERS = re.compile(rf"\d|[.,]0*[1-9]|,000|{_OPERATOR}")
 # After a digit, a lone point may be a decimal point.
 _ENDS_A_LINE = re.compile(r"([)\]]*)(?:\.? *\n|(?<=[)\]])\.\Z)")
+_SENTENCE_END = re.compile(r"(?<!\d)\.|\n")
 
 
 @dataclass(frozen=True)
@@ -79,8 +80,13 @@ class Steering:
 
     @property
     def has_answered(self) -> bool:
-        """The model has closed the box that we opened, or has had its chance to."""
+        """The model has ended the sentence that we began, or has had its chance to.
+
+        Closing our box is not enough: a second root or part often gets a box of its own.
+        """
         if self._asked_at is None:
             return False
         answer = self.text[self._asked_at :]
-        return box_end("{" + answer) is not None or len(answer) > _MAX_ANSWER_CHARACTERS
+        rest = answer[box_end("{" + answer) or len(answer) :]
+        has_ended = rest.count("{") == rest.count("}") and _SENTENCE_END.search(rest)
+        return bool(has_ended) or len(answer) > _MAX_ANSWER_CHARACTERS

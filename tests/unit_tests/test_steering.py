@@ -53,8 +53,21 @@ def test_half_a_value_is_never_written(remote, server):
 def test_an_unmarked_answer_is_asked_for(remote, server):
     script(server, ("", "So 91 is not prime."), (ANSWER_REQUEST, "\\text{no}}. And much more"))
     reply = remote.invoke("?")
-    assert reply.text == "So 91 is not prime.\n\nThe final answer is \\boxed{\\text{no}}"
+    assert reply.text == "So 91 is not prime.\n\nThe final answer is \\boxed{\\text{no}}."
     assert MathAnswerParser().invoke(reply) == "no"
+
+
+@pytest.mark.parametrize(
+    ("completion", "answer"),
+    [
+        ("2} and \\boxed{3}. Or \\boxed{4}", "2, 3"),
+        ("2.5} for the area, and \\boxed{.5} for the rest.\nOr \\boxed{4}", "2.5, .5"),
+        ("2}\nOr \\boxed{4}", "2"),
+    ],
+)
+def test_an_answer_that_is_asked_for_keeps_all_of_its_parts(remote, server, completion, answer):
+    script(server, ("", "That gives both."), (ANSWER_REQUEST, completion))
+    assert MathAnswerParser().invoke(remote.invoke("?")) == answer
 
 
 def test_the_model_may_decline(remote, server):
