@@ -8,6 +8,7 @@ from fractions import Fraction
 from langchain_throw.answers.helper_client import same_expression
 from langchain_throw.answers.notation import (
     MAX_ANSWER_LENGTH,
+    PERCENT,
     parts_of,
     plain_number,
     split_units,
@@ -54,6 +55,8 @@ def _same_value(a: str, b: str) -> bool:
     may_be_rounded = bool(_LONG_DECIMAL.search(a)) != bool(_LONG_DECIMAL.search(b))
     if x is not None and y is not None and (x == y or not may_be_rounded):
         return x == y
+    if _is_percentage_of(a, y) or _is_percentage_of(b, x):
+        return True
     # As LaTeX, a time would be a ratio, a range a difference, and a word a product of letters.
     for compare in (_same_time, _same_choice, _same_range, _same_in_base, _same_compound):
         if (verdict := compare(a, b)) is not None:
@@ -61,6 +64,11 @@ def _same_value(a: str, b: str) -> bool:
     if _WORDS.fullmatch(a) and _WORDS.fullmatch(b):
         return a.casefold() == b.casefold()
     return same_expression(_as_latex(a, x), _as_latex(b, y))
+
+
+def _is_percentage_of(text: str, number: Fraction | None) -> bool:
+    """The sign may be left out. math-verify allows that for whole percentages only."""
+    return number is not None and plain_number(PERCENT.sub("", text)) == number
 
 
 def _same_time(a: str, b: str) -> bool | None:

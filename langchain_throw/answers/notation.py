@@ -9,6 +9,7 @@ from unicodedata import normalize
 from langchain_throw.calculator import units
 
 MAX_ANSWER_LENGTH = 1000
+PERCENT = re.compile(r" ?\\?%$")
 
 SCALES = {
     "hundred": 10**2,

@@ -7,7 +7,13 @@ from contextlib import suppress
 from decimal import Context, Decimal, Inexact
 from fractions import Fraction
 
-from langchain_throw.answers.notation import MAX_ANSWER_LENGTH, plain_number, split_units, tidy
+from langchain_throw.answers.notation import (
+    MAX_ANSWER_LENGTH,
+    PERCENT,
+    plain_number,
+    split_units,
+    tidy,
+)
 from langchain_throw.calculator.arithmetic import DeclinedError, Quantity
 from langchain_throw.calculator.grammar import evaluate
 
@@ -16,7 +22,6 @@ TYPES = (str, int, float, Fraction, Decimal)
 
 _NAME = re.compile(r"^[A-Za-z]\w* ?= ?")
 _SHORT_FRACTION = re.compile(r"\\[dt]?frac ?(\d) ?(\d)$")
-_PERCENT = re.compile(r" ?\\?%$")
 # Such as 10-12 and 3:4, which arithmetic would turn into one number.
 _RANGE = re.compile(r"[\d.]+ ?[-:] ?[\d.]+")
 
@@ -43,7 +48,7 @@ def as_value(answer: str, kind: type[Value]) -> Value:
 def _number(answer: str) -> Quantity:
     """Without its unit. A percentage is its number of per cent, as when the sign is left out."""
     text, _ = split_units(_NAME.sub("", tidy(answer[: MAX_ANSWER_LENGTH + 1])))
-    text = _SHORT_FRACTION.sub(r"\\frac{\1}{\2}", _PERCENT.sub("", text))
+    text = _SHORT_FRACTION.sub(r"\\frac{\1}{\2}", PERCENT.sub("", text))
     if len(answer) <= MAX_ANSWER_LENGTH and not _RANGE.fullmatch(text):
         with suppress(DeclinedError):
             if (value := plain_number(tidy(text))) is not None:
