@@ -145,9 +145,9 @@ SMOL3 = replace(
     # Scores from `confidence` favour short solutions, so they only break ties.
     selection="majority",
     widening=True,
-    # Two that agree end the search, and mostly so do two against one. One alone never does.
-    widths=WideningSettings(confidence=0.8),
-    calibration=Calibration(1.109, 1.671, 2.05, 1.302, backend="transformers"),
+    # Two that agree end the search, and so do two against one if they score well.
+    widths=WideningSettings(confidence=0.75),
+    calibration=Calibration(0.546, 1.463, 1.705, 1.783, backend="transformers"),
     drafts="smol3-drafts",
 )
 # It may think whatever we ask. Scores count, so that a false calculation weighs against its answer.
