@@ -154,7 +154,11 @@ async def test_cancelling_ainvoke_stops_the_search_within_a_round(reasoner, roun
 
 
 @pytest.mark.parametrize("count", [1, 3], ids=["invoke", "batch"])
-def test_ctrl_c_stops_the_work(reasoner, rounds, gather, count):
+def test_ctrl_c_stops_the_work(reasoner, rounds, gather, count, request):
+    # A shell's background job starts with the signal ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
+
     def press_ctrl_c():
         if len(rounds.trees) == 2:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
