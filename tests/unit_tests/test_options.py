@@ -85,7 +85,7 @@ def test_the_baselines_keep_their_own_rule_under_a_preset_that_votes():
     )
     assert Plan.of(ThrowReasoner(strategy="majority")).strategy().selection == Vote(weighted=False)
     weighted = ThrowReasoner(strategy="best_of_n", selection="vote")
-    assert Plan.of(weighted).strategy().selection == Vote(True, Plan.of(weighted).calibration)
+    assert Plan.of(weighted).strategy().selection == Vote(True, SMOL3.calibration)
 
 
 def test_a_system_message_joins_the_instruction():
