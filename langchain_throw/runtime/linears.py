@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import cast
@@ -20,6 +20,7 @@ from torch import nn
 from torch.nn.functional import pad
 
 from langchain_throw.errors import InputError
+from langchain_throw.runtime.fusion import linears_by_input, split_outputs
 from langchain_throw.runtime.stored_weights import Quantized, StoredWeights
 
 # oneDNN and torch each keep a compiled kernel for the last 1,024 shapes, and attention brings new
@@ -107,20 +108,27 @@ class Int8Linear(nn.Module):
         has_avx2 = bool(torch.cpu.get_capabilities().get("avx2"))
         return can_quantize and has_avx2 and _has_fbgemm(*operators)
 
-    def __init__(
-        self, linear: nn.Linear, name: str = "", stored: StoredWeights | None = None
-    ) -> None:
+    def __init__(self, linears: Mapping[str, nn.Linear], stored: StoredWeights | None) -> None:
+        """Several layers give their outputs side by side, and must have one input."""
         super().__init__()
-        self._rotation = _hadamard(math.gcd(linear.in_features, _ROTATION_SIZE))
-        self._bias = _float_bias(linear)
+        first, *_ = linears.values()
+        self._rotation = _hadamard(math.gcd(first.in_features, _ROTATION_SIZE))
+        biases = [bias for each in linears.values() if (bias := _float_bias(each)) is not None]
+        self._bias = torch.cat(biases) if biases else None
+        parts = [self._read_or_quantize(name, each, stored) for name, each in linears.items()]
+        integers, scales = map(torch.cat, zip(*parts, strict=True)) if parts[1:] else parts[0]
+        zeros = torch.zeros_like(scales, dtype=torch.long)
+        weight = torch._make_per_channel_quantized_tensor(integers, scales, zeros, 0)
+        self._packed = torch.ops.quantized.linear_prepack(weight, None)
+
+    def _read_or_quantize(
+        self, name: str, linear: nn.Linear, stored: StoredWeights | None
+    ) -> Quantized:
         if (quantized := stored.read(name) if stored else None) is None:
             quantized = self._quantize(linear)
             if stored:
                 stored.write(name, quantized)
-        integers, scales = quantized
-        zeros = torch.zeros_like(scales, dtype=torch.long)
-        weight = torch._make_per_channel_quantized_tensor(integers, scales, zeros, 0)
-        self._packed = torch.ops.quantized.linear_prepack(weight, None)
+        return quantized
 
     def _quantize(self, linear: nn.Linear) -> Quantized:
         # In place and in pieces: copies of a large vocabulary's weights would set the peak memory.
@@ -153,14 +161,7 @@ def _hadamard(size: int) -> torch.Tensor:
     return matrix / math.sqrt(size)
 
 
-def _packed(linear: nn.Linear, dtype: str, name: str, stored: StoredWeights | None) -> nn.Module:
-    if dtype == "int8":
-        if not Int8Linear.is_available():
-            raise InputError(
-                "dtype='int8' needs an x86 CPU with AVX2, and a torch that has quantized "
-                "operators. Leave dtype unset."
-            )
-        return Int8Linear(linear, name, stored)
+def _packed(linear: nn.Linear, dtype: str) -> nn.Module:
     if dtype == "bfloat16" and Bfloat16Linear.is_available():
         return Bfloat16Linear(linear)
     # float16 holds a 16-bit checkpoint's weights to within 3e-8; it would round float32 ones.
@@ -188,13 +189,23 @@ def _fbgemm_engine() -> Iterator[None]:
 
 def pack_linears(model: nn.Module, dtype: str, stored: StoredWeights | None = None) -> None:
     """Replace the linear layers a few at a time, so that the weights are never held twice."""
+    if dtype == "int8" and not Int8Linear.is_available():
+        raise InputError(
+            "dtype='int8' needs an x86 CPU with AVX2, and a torch that has quantized "
+            "operators. Leave dtype unset."
+        )
 
-    def pack(name: str) -> None:
-        linear = cast(nn.Linear, model.get_submodule(name))
-        model.set_submodule(name, _packed(linear, dtype, name, stored))
+    def pack(names: list[str]) -> None:
+        linears = {name: cast(nn.Linear, model.get_submodule(name)) for name in names}
+        if dtype == "int8":
+            widths = [linear.out_features for linear in linears.values()]
+            layers = split_outputs(Int8Linear(linears, stored), widths)
+        else:
+            layers = [_packed(linear, dtype) for linear in linears.values()]
+        for name, layer in zip(names, layers, strict=True):
+            model.set_submodule(name, layer)
 
-    names = [name for name, layer in model.named_modules() if isinstance(layer, nn.Linear)]
     with _fbgemm_engine(), ThreadPoolExecutor(min(4, torch.get_num_threads())) as pool:
-        list(pool.map(pack, names))
+        list(pool.map(pack, linears_by_input(model)))
     if stored:
         stored.mark_complete()

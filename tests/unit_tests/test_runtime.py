@@ -16,6 +16,7 @@ from safetensors.torch import load_file, save_file
 
 from langchain_throw.errors import ModelLoadError
 from langchain_throw.policies.randomness import random_key
+from langchain_throw.runtime import fusion
 from langchain_throw.runtime.attention import attend
 from langchain_throw.runtime.cache import KVTree
 from langchain_throw.runtime.checkpoints import Checkpoint
@@ -102,6 +103,27 @@ def test_narrow_formats_stay_close(tmp_path, dtype, device):
         engine_on(name, device, dtype).backend.model, name
     )
     assert (ours - stock).norm() < 0.06 * stock.norm()
+
+
+@pytest.mark.skipif(not Int8Linear.is_available(), reason="int8 needs an x86 CPU")
+@on_each_architecture
+def test_fused_projections_change_no_bit(tmp_path, monkeypatch, architecture, features):
+    def logits(folder):
+        name = save_tiny_checkpoint(tmp_path / folder, architecture, **features)
+        model = engine_on(name, "cpu", "int8").backend.model
+        return model.logits(model.forward([(KVTree().add_sequence(), [*range(5, 20)])]).final)
+
+    fused = logits("fused")
+    monkeypatch.setattr(fusion, "_INPUTS", {})
+    assert torch.equal(fused, logits("apart"))
+
+
+def test_a_fused_product_is_computed_once_and_serves_only_its_own_input():
+    product = Mock(side_effect=lambda inputs: torch.cat([inputs, -inputs]))
+    first, second = fusion.split_outputs(product, [1, 1])
+    one, two = torch.tensor([1]), torch.tensor([2])
+    assert (first(one), second(one), product.call_count) == (1, -1, 1)
+    assert (first(one), second(two), first(two)) == (1, -2, 2)
 
 
 def test_a_lone_bfloat16_row_without_grouped_heads(tmp_path):
