@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import math
 import re
+import time
 from abc import ABC, abstractmethod
+from collections.abc import Collection
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import urlencode
@@ -32,12 +36,13 @@ from langchain_throw.search.protocols import Capabilities, Question
 # No token is longer, so a text of more characters than this many a token cannot fit.
 _LONGEST_TOKEN = 128
 _PREPARED_PROMPTS = 256
+_SLOT_POLL_SECONDS, _SLOT_WAIT_SECONDS = 0.02, 5
 
 
 def dialect_of(server: Server, plan: Plan, cache: ModelCache) -> Dialect:
     """Ask the server what it is. One that lists no models is taken for vLLM."""
-    listing = server.start(partial(server.get_if_served, "/v1/models"), plan.deadline()).result()
-    models = [each for each in (listing or {}).get("data") or () if isinstance(each, dict)]
+    listing = _page(server, "/v1/models", plan)
+    models = [each for each in listing.get("data") or () if isinstance(each, dict)]
     owners, names = {each.get("owned_by") for each in models}, [str(m.get("id")) for m in models]
     if "library" in owners:
         raise InputError(
@@ -50,6 +55,10 @@ def dialect_of(server: Server, plan: Plan, cache: ModelCache) -> Dialect:
         return TokenIds(remote_prompts(plan.model, cache), plan.model)
     name, prompts = _served_name(plan, names), remote_prompts(plan.model, cache)
     return TokenIds(prompts, name) if "sglang" in owners else RawText(prompts, name)
+
+
+def _page(server: Server, path: str, plan: Plan) -> dict[str, Any]:
+    return server.start(partial(server.get_if_served, path, dict), plan.deadline()).result()
 
 
 def _served_name(plan: Plan, names: list[str]) -> str:
@@ -94,6 +103,9 @@ class Dialect(ABC):
             "seed": sampling["seed"] % 2**31,
             "repeat_penalty": 1.0,  # llama.cpp's and LM Studio's name for repetition_penalty
         }
+
+    async def wait_for_stop(self, seeds: Collection[int]) -> None:  # noqa: B027
+        """Before a request, wait for the server to drop these closed ones, if that helps it."""
 
     def read(self, request: Request, choice: Any, sent: int | None) -> None:
         """`sent` is the server's own count of the request's tokens so far, if it gives one."""
@@ -168,10 +180,8 @@ class LlamaCpp(Dialect):
 
     def __init__(self, server: Server, name: str, plan: Plan) -> None:
         self._server, self.name = server, name
-        path = f"/props?{urlencode({'model': name})}"
-        properties = (
-            server.start(partial(server.get_if_served, path), plan.deadline()).result() or {}
-        )
+        self._query = urlencode({"model": name})
+        properties = _page(server, f"/props?{self._query}", plan)
         self.context = (properties.get("default_generation_settings") or {}).get("n_ctx") or 4096
         slots = properties.get("total_slots") or math.inf
         self.capabilities = Capabilities(gives_ids=False, slots=slots)
@@ -192,6 +202,19 @@ class LlamaCpp(Dialect):
         if length > room:
             raise too_long(f"{length:,} tokens", self.name, room)
         return _text_prompt(closed_unless_wanted(text, question), length, self.context)
+
+    async def wait_for_stop(self, seeds: Collection[int]) -> None:
+        """A closed request keeps its slot for two more tokens. Another slot would read it anew."""
+        give_up = time.monotonic() + _SLOT_WAIT_SECONDS
+        with suppress(ServerError):  # A proxy may refuse the page.
+            while seeds and time.monotonic() < give_up and await self._is_running(seeds):
+                await asyncio.sleep(_SLOT_POLL_SECONDS)
+
+    async def _is_running(self, seeds: Collection[int]) -> bool:
+        slots = await self._server.get_if_served(f"/slots?{self._query}", list)
+        return any(
+            s.get("is_processing") and s.get("params", {}).get("seed") in seeds for s in slots
+        )
 
     def _render(self, turns: tuple[tuple[str, str], ...], variables: str) -> tuple[str, int]:
         messages = [{"role": role, "content": as_plain_text(text)} for role, text in turns]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from langchain_throw.config.plan import Plan
 from langchain_throw.errors import ServerError
@@ -62,6 +63,8 @@ class ServerPolicy(RequestPolicy):
         super().__init__(dialect.prepare, dialect.capabilities.slots)
         self.dialect, self._server = dialect, server
         self._streams: dict[Request, Future[None]] = {}
+        self._seeds: WeakKeyDictionary[Request, int] = WeakKeyDictionary()
+        self._closed_seeds: set[int] = set()
         self._has_news = threading.Event()
 
     def _send(self, request: Request) -> None:
@@ -72,6 +75,8 @@ class ServerPolicy(RequestPolicy):
     def _abort(self, request: Request) -> None:
         # Closing the connection is what makes the server stop.
         if stream := self._streams.get(request):
+            if (seed := self._seeds.get(request)) is not None:
+                self._closed_seeds.add(seed)
             stream.cancel()
 
     def _poll(self) -> None:
@@ -87,7 +92,10 @@ class ServerPolicy(RequestPolicy):
     async def _stream(self, request: Request) -> None:
         if request.is_complete:  # Only the end of the last attempt's stream was lost.
             return
+        await self.dialect.wait_for_stop(closed := self._closed_seeds.copy())
+        self._closed_seeds -= closed
         body = {"model": self.dialect.name, "stream": True, **self.dialect.body(request)}
+        self._seeds[request] = body["seed"]
         receive = partial(self._receive, request, len(request.received))
         await self._server.stream("/v1/completions", body, receive)
         if not request.is_complete:

@@ -79,14 +79,15 @@ class Server:
     async def post(self, path: str, body: dict[str, Any]) -> Any:
         return _parse(_checked(await self._client.post(path, json=body)).text)
 
-    async def get_if_served(self, path: str) -> dict[str, Any] | None:
-        """None if the server has no such page."""
+    async def get_if_served(self, path: str, kind: type[_T]) -> _T:
+        """Empty if the server has no such page."""
         response = await self._client.get(path)
         if response.status_code in (401, 403, 429, 502, 503):  # It may have one all the same.
             _checked(response)
-        with suppress(ValueError, AttributeError, ServerError):
-            return _parse(_checked(response).text)
-        return None
+        with suppress(ValueError):
+            if response.is_success and isinstance(page := response.json(), kind):
+                return page
+        return kind()
 
     async def stream(self, path: str, body: dict[str, Any], receive: Callable[[Any], None]) -> None:
         async with self._client.stream("POST", path, json=body) as response:

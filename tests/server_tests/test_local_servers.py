@@ -16,6 +16,7 @@ from tests.vllm_servers import eventually
 
 FIELDS = {"system_prompt": "Solve the math problem.", "max_tokens": 80, "seed": 0}
 CHAT = [("user", "12 * 3?"), ("assistant", "12 * 3 = 36"), ("user", "7108 * 719?")]
+APPLES = "Tom has {} apples and buys 4 more. How many has he?"
 STORY = "Write a very long story about a dragon."
 
 
@@ -55,10 +56,11 @@ def test_the_calculator_puts_the_models_arithmetic_right(route):
 
 def test_a_search_reaches_an_answer(route):
     reasoner = ThrowReasoner(**FIELDS, **route, n=4)
-    reply = reasoner.invoke(
-        "Tom has 3 apples and buys 4 more. How many has he?",
-        system_prompt='Reply with "The answer is" and the number.',
-    )
+    # So small a model follows examples, where it follows an instruction only by luck.
+    turns = []
+    for count in (2, 5, 1):
+        turns += [("user", APPLES.format(count)), ("assistant", f"The answer is {count + 4}.")]
+    reply = reasoner.invoke([*turns, ("user", APPLES.format(3))])
     result = reply.response_metadata["throw"]
     assert result["answer"] in result["votes"]
     assert (result["failed"], reply.usage_metadata["input_tokens"] > 0) == (0, True)
@@ -106,6 +108,13 @@ def test_one_slot_gets_one_request_at_a_time_and_a_killed_server_is_an_error(
             ThrowReasoner(**FIELDS | {"max_tokens": 3000}, **through_chat(url)).invoke(STORY)
         with pytest.raises(ServerError, match="Check that it is running"):
             reasoner.invoke("Two and two?")
+
+
+def test_a_branch_goes_back_to_its_slot_after_a_calculation(ollama_server, tmp_path):
+    with llama_server(ollama_server[1], tmp_path / "log", "--parallel", "4") as (url, _):
+        reply = ThrowReasoner(**FIELDS, base_url=url, n=1, temperature=0).invoke(CHAT)
+        assert reply.response_metadata["throw"]["calculations"]
+        assert sum("id_task" in slot for slot in httpx.get(f"{url}/slots").json()) == 1
 
 
 def test_a_long_question_and_ollamas_address_are_refused(llama_url, ollama_server):
