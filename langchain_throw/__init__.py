@@ -1,7 +1,5 @@
 """Fast local math reasoning for LangChain."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 

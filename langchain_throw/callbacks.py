@@ -1,7 +1,5 @@
 """A search's events as LangChain custom events: sending them, and handlers that receive them."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from contextlib import suppress

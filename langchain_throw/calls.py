@@ -1,7 +1,5 @@
 """Batches and streams, made of ordinary calls that stop when their caller leaves."""
 
-from __future__ import annotations
-
 import asyncio
 import threading
 import uuid

@@ -1,7 +1,5 @@
 """THROW as a LangChain chat model."""
 
-from __future__ import annotations
-
 import asyncio
 import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator, Sequence
@@ -205,7 +203,7 @@ class ThrowReasoner(Options, BaseChatModel):
 
     def _search(
         self, messages: list[BaseMessage], plan: Plan, run: BaseRunManager
-    ) -> Generator[ChatGenerationChunk, None, None]:
+    ) -> Generator[ChatGenerationChunk]:
         """The one iterator behind every call that blocks or streams."""
         with langchain_errors():
             engine, job = self._prepare(messages, plan, child_config(run))
@@ -219,7 +217,7 @@ class ThrowReasoner(Options, BaseChatModel):
 
     async def _asearch(
         self, messages: list[BaseMessage], plan: Plan, run: BaseRunManager
-    ) -> AsyncGenerator[ChatGenerationChunk, None]:
+    ) -> AsyncGenerator[ChatGenerationChunk]:
         with langchain_errors():
             engine, job = await asyncio.to_thread(self._prepare, messages, plan, child_config(run))
             chunks, sender = self._chunks(engine, job, run), EventSender(run)

@@ -1,7 +1,5 @@
 """A search's reports as the chunks of a chat reply."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Write a file whole or not at all, and never over an input or a file of another kind."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import uuid

@@ -1,7 +1,5 @@
 """A `ThrowReasoner` as a LlamaIndex LLM, and as a LlamaIndex tool."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncGenerator, Generator, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Translate messages and errors to and from LangChain's."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any

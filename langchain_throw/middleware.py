@@ -1,7 +1,5 @@
 """Agent middleware that lets the reasoner answer a math turn in place of the agent's model."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress

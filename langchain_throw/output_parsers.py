@@ -1,7 +1,5 @@
 """Reduce a solution to its final answer."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from langchain_core.exceptions import OutputParserException

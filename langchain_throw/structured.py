@@ -1,7 +1,5 @@
 """Fill a user's schema from a search's result. No model is asked, so only its fields can be."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints

@@ -1,7 +1,5 @@
 """The reasoner as a tool that an agent's model can call."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from langchain_core.language_models import LanguageModelInput

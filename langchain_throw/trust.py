@@ -1,7 +1,5 @@
 """Put a result's trust into words, and decide whether it may stand without them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 _RIVALS_SHOWN = 3

@@ -1,7 +1,5 @@
 """An answer that rests on a made-up value or problem is no answer to what was asked."""
 
-from __future__ import annotations
-
 import re
 
 from langchain_throw.answers.extraction import DECLINED, marked_answer

@@ -1,7 +1,5 @@
 """Tell whether two answers are the same: at once if they are plain, else in a helper process."""
 
-from __future__ import annotations
-
 import re
 from fractions import Fraction
 
@@ -36,7 +34,7 @@ def same_answer(first: str, second: str) -> bool:
         return first.strip() == second.strip() != ""
     first_parts, second_parts = parts_of(tidy(first)), parts_of(tidy(second))
     is_list = len(first_parts) == len(second_parts) > 1
-    if is_list and all(map(same_answer, first_parts, second_parts)):
+    if is_list and all(map(same_answer, first_parts, second_parts, strict=True)):
         return True
     (a, a_units), (b, b_units) = _value_and_units(first), _value_and_units(second)
     return (a_units <= b_units or b_units <= a_units) and _same_value(*sorted([a, b]))

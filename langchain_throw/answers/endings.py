@@ -1,7 +1,5 @@
 """Tell whether another model's reply was cut off, in which case its answer may be too."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Find the final answer that a solution marks as such. It is never guessed from the prose."""
 
-from __future__ import annotations
-
 import json
 import re
 from contextlib import suppress

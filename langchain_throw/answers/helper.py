@@ -1,7 +1,5 @@
 """The helper process: reads pairs of answers as JSON lines, and writes a verdict for each."""
 
-from __future__ import annotations
-
 import faulthandler
 import json
 import sys

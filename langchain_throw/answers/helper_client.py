@@ -1,7 +1,5 @@
 """Ask the helper process whether two expressions are equal."""
 
-from __future__ import annotations
-
 import atexit
 import json
 import os

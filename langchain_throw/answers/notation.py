@@ -1,7 +1,5 @@
 """The many ways to write one answer: decoration, plain numbers, units and times of day."""
 
-from __future__ import annotations
-
 import re
 from fractions import Fraction
 from unicodedata import normalize

@@ -1,7 +1,5 @@
 """An answer as a Python number. It is never rounded to fit a type that cannot hold it."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from decimal import Context, Decimal, Inexact

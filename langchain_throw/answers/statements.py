@@ -1,7 +1,5 @@
 """Read the value that follows a mark such as "The answer is": all of it, or nothing."""
 
-from __future__ import annotations
-
 import re
 
 from langchain_throw.answers.notation import (

@@ -4,8 +4,6 @@ math-verify grades a guess against a known answer, and is lenient: it takes tiny
 zero, and equations that it cannot solve for equal. In a vote that would merge rival answers.
 """
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 from typing import Any
@@ -85,7 +83,7 @@ def _same(a: Any, b: Any) -> bool:
             return False
         if a_kind in ("set", "union"):
             return _covers(a_items, b_items) and _covers(b_items, a_items)
-        return all(map(_same, a_items, b_items))
+        return all(map(_same, a_items, b_items, strict=True))
     # math-verify multiplies decimals as floats, and so can miss an exact match.
     if a.is_number and b.is_number and _exact(a) == _exact(b):
         return True

@@ -1,7 +1,5 @@
 """Tell a model's thinking from its reply."""
 
-from __future__ import annotations
-
 THINKING_START, THINKING_END = "<think>", "</think>"
 CLOSE_THINKING = f"\n{THINKING_END}\n\n"
 

@@ -1,7 +1,5 @@
 """Group equal answers, in a way that the order in which they came cannot change."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Make a job of a question, with the policy and the scorer that a plan names."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

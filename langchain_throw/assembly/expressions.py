@@ -1,7 +1,5 @@
 """A question that is only an expression needs no model: the calculator writes its one branch."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Which backend and scorer a plan asks for. Each is imported only then, as some need torch."""
 
-from __future__ import annotations
-
 from langchain_throw.config.plan import Plan
 from langchain_throw.config.presets import PrmFunction
 from langchain_throw.models.cache import ModelCache

@@ -1,7 +1,5 @@
 """Arithmetic on fractions, bounded in size so that no input can take long."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Check text that is already written, for a policy that takes no inserted text."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from fractions import Fraction

@@ -7,8 +7,6 @@ power   = operand ["!"] ["%"] [units] ["^" signed]
 operand = [currency] number | "(" sum ")" | constant | function
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Find the calculation that a text has just asked for the value of."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Cut plain or LaTeX arithmetic into the tokens of one notation."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

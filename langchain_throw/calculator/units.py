@@ -1,7 +1,5 @@
 """Units inside a calculation. They are never converted, only checked for needing no conversion."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from fractions import Fraction

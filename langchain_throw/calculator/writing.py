@@ -1,7 +1,5 @@
 """Write a value in the notation of its calculation."""
 
-from __future__ import annotations
-
 import math
 from decimal import Decimal
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """`throw eval`, `throw replay` and `throw tune`."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict, replace
 from functools import partial

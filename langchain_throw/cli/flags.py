@@ -1,7 +1,5 @@
 """Give a command one flag for each field of `Options`, so that the two cannot drift apart."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterable
 from functools import wraps

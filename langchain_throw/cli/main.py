@@ -1,7 +1,5 @@
 """The commands. Those that need torch import it as they run, so that `--help` is quick."""
 
-from __future__ import annotations
-
 import io
 import sys
 from importlib.metadata import version

@@ -1,7 +1,5 @@
 """The terminal: results go to standard output, and everything else to standard error."""
 
-from __future__ import annotations
-
 from typing import Annotated
 
 import typer

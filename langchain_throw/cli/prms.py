@@ -1,7 +1,5 @@
 """`throw fit-prm` and `throw check-prm`."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Print a report, and save it with its plots."""
 
-from __future__ import annotations
-
 import json
 from importlib.util import find_spec
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`throw serve` and `throw mcp`."""
 
-from __future__ import annotations
-
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """`throw solve`."""
 
-from __future__ import annotations
-
 import json
 import re
 import sys

@@ -1,7 +1,5 @@
 """Show a search in a terminal as it runs."""
 
-from __future__ import annotations
-
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text

@@ -1,7 +1,5 @@
 """What a user can set, for `ThrowReasoner` and the command line alike."""
 
-from __future__ import annotations
-
 import difflib
 import json
 from pathlib import Path

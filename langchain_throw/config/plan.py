@@ -1,7 +1,5 @@
 """A plan: a user's options laid over their preset, once, with every choice made."""
 
-from __future__ import annotations
-
 import json
 import math
 import secrets

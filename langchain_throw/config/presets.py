@@ -1,7 +1,5 @@
 """Models and search settings that go together."""
 
-from __future__ import annotations
-
 import json
 import uuid
 from collections.abc import Callable, Sequence

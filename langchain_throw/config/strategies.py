@@ -1,7 +1,5 @@
 """The one table of the searches that a plan can name, with what the rest must know of each."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """Put a search's events into words, for a terminal."""
 
-from __future__ import annotations
-
 import re
 
 from langchain_throw.search import events

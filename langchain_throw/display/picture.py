@@ -1,7 +1,5 @@
 """One search as a self-contained HTML page, with a lane of steps for each branch."""
 
-from __future__ import annotations
-
 import html
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

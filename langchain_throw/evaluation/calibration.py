@@ -1,7 +1,5 @@
 """Fit a calibration to recorded samples, and measure how true a set of confidences is."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean

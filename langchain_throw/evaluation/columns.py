@@ -1,7 +1,5 @@
 """Put a problem and its answer together from a row, whatever a data set calls its columns."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
 from string import ascii_uppercase

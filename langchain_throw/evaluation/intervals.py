@@ -1,7 +1,5 @@
 """Means over problems, with 95% intervals. Each problem counts once, however many seeds it ran."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from statistics import NormalDist, fmean

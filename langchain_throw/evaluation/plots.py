@@ -1,7 +1,5 @@
 """Draw a report. Importing this needs matplotlib."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from io import BytesIO
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`throw check-prm`: does a PRM, as loaded here, tell a wrong step from a right one?"""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Read problems and their answers from a JSONL, JSON or CSV file, or from the Hub."""
 
-from __future__ import annotations
-
 import logging
 import re
 from dataclasses import replace

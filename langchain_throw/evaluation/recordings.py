@@ -1,7 +1,5 @@
 """Read recorded samples: whole, independent solutions with a score for each step."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """What one search on one problem did, and the folder in which an evaluation keeps such records."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

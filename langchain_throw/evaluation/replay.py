@@ -1,7 +1,5 @@
 """`throw replay`: the search's own code, with recorded samples as its policy and its scorer."""
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence

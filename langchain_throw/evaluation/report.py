@@ -1,7 +1,5 @@
 """Sum records up into the paper's comparisons, as plain JSON."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import StatisticsError, correlation, fmean

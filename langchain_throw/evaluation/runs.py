@@ -1,7 +1,5 @@
 """`throw eval`: run variants over problems, recording each search as it ends."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product

@@ -1,7 +1,5 @@
 """The rows of a JSON, JSON lines or CSV file, each with its place for error messages."""
 
-from __future__ import annotations
-
 import csv
 import io
 import json

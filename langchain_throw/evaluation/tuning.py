@@ -1,7 +1,5 @@
 """`throw tune`: calibrate, then find by replay the cheapest setting that keeps the accuracy."""
 
-from __future__ import annotations
-
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """The searches that one evaluation or replay sets side by side."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

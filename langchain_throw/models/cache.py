@@ -1,16 +1,13 @@
 """One copy of each model, client and scheduler in the process, for as long as someone holds it."""
 
-from __future__ import annotations
-
 import gc
 import os
 import sys
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary
 
-_T = TypeVar("_T")
 _Key = tuple[type, Hashable]
 
 _resources: WeakValueDictionary[_Key, Any] = WeakValueDictionary()
@@ -24,7 +21,7 @@ class ModelCache:
     def __init__(self) -> None:
         self._held: dict[_Key, Any] = {}
 
-    def get(self, kind: type[_T], name: Hashable, load: Callable[[], _T]) -> _T:
+    def get[T](self, kind: type[T], name: Hashable, load: Callable[[], T]) -> T:
         # A lock for each key: one model's load must not hold up calls to another.
         with _locks.setdefault(key := (kind, name), threading.Lock()):
             if (resource := _resources.get(key)) is None:

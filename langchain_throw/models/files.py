@@ -1,7 +1,5 @@
 """Find a model's small files, and read those that need no torch."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Encode a template around users' and models' text, which must never become a control token."""
 
-from __future__ import annotations
-
 import re
 import uuid
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """What the engine needs from each way of running a policy. A new way is one subclass."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar

@@ -1,7 +1,5 @@
 """Any LangChain chat model as the policy. Each branch is a stream, read on a thread of its own."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections import deque
@@ -169,7 +167,7 @@ class ChatPolicy:
     def _read(self, stream: _Stream, branch: Branch) -> None:
         question, calls = stream.question, count()
 
-        def call(turns: Sequence[tuple[str, str]]) -> Generator[Token, None, None]:
+        def call(turns: Sequence[tuple[str, str]]) -> Generator[Token]:
             if stream.is_closed:
                 raise CancelledError
             seed = random_key(question.seed, branch.path, next(calls))

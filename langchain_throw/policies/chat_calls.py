@@ -1,7 +1,5 @@
 """One call to a LangChain chat model, as a stream of tokens."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -58,7 +56,7 @@ class ChatCalls:
 
     def stream(
         self, turns: Sequence[tuple[str, str]], question: Question, seed: int
-    ) -> Generator[Token, None, None]:
+    ) -> Generator[Token]:
         """The last token is empty, and says why the reply ended. Closing this closes the call."""
         usage = CallUsage(sum(len(split_pieces(text)) for _, text in turns))
         question.caller.calls.append(usage)

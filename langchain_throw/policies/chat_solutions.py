@@ -4,8 +4,6 @@ So each value is checked once it is whole. After a false value, the line is corr
 is asked to go on. A solution that marks no answer is asked for one.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -18,7 +16,7 @@ from langchain_throw.calculator.checking import first_correction
 from langchain_throw.search.branches import Calculation
 from langchain_throw.search.protocols import Question, Token, text_of
 
-Call = Callable[[Sequence[tuple[str, str]]], Generator[Token, None, None]]
+Call = Callable[[Sequence[tuple[str, str]]], Generator[Token]]
 
 _GO_ON = (
     "A calculator has given your last value exactly: {}. Go on from there, without repeating a "
@@ -29,7 +27,7 @@ _MAY_BE_A_SIGN = re.compile(r"[=≈\\]|\b(?:is|equals)\b")
 _MAX_HELD_TOKENS = 400
 
 
-def solution(call: Call, question: Question, further_calls: int) -> Generator[Token, None, None]:
+def solution(call: Call, question: Question, further_calls: int) -> Generator[Token]:
     calculator = Calculator.for_question(question.text) if question.calculator else None
     turns, text, has_asked = question.messages, "", False
     while True:

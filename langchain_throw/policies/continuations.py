@@ -1,7 +1,5 @@
 """A branch's token ids and their text, whichever engine samples them."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace

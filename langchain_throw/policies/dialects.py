@@ -1,7 +1,5 @@
 """The kinds of completions server: how each takes a prompt, and how it gives tokens back."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import math

@@ -1,7 +1,5 @@
 """What a model tends to write after a few tokens, counted in its solutions to other problems."""
 
-from __future__ import annotations
-
 import gzip
 import json
 import zlib

@@ -1,7 +1,5 @@
 """Guess a branch's next tokens from the question, its siblings, and the model's habits."""
 
-from __future__ import annotations
-
 import heapq
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The policy that runs in this process, on the tree-cache runtime."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """For policies that take and give text, whose chunks may hold several steps, or half of one."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Any

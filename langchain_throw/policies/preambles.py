@@ -1,7 +1,5 @@
 """Read the instruction once for all questions, and a chat's earlier turns once for the next."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 
 from langchain_throw.runtime.cache import KVTree, all_or_nothing

@@ -1,7 +1,5 @@
 """How long a prompt may be."""
 
-from __future__ import annotations
-
 from langchain_throw.errors import QuestionTooLongError
 from langchain_throw.search.protocols import Question
 

@@ -1,7 +1,5 @@
 """Turn a question into a prompt."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace

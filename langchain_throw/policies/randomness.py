@@ -1,7 +1,5 @@
 """Key each random draw by what it is for, so that nothing else in the batch can change it."""
 
-from __future__ import annotations
-
 import hashlib
 
 

@@ -1,7 +1,5 @@
 """A policy over an engine that takes requests: token ids in, a stream of token ids out."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections import deque

@@ -1,7 +1,5 @@
 """The policy on a completions server."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future

@@ -3,8 +3,6 @@
 It depends only on the branch's own text, so drafts, forks and engines cannot change it.
 """
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

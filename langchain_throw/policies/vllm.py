@@ -1,7 +1,5 @@
 """The policy on vLLM, in this process."""
 
-from __future__ import annotations
-
 import json
 import os
 import random

@@ -1,7 +1,5 @@
 """Between text and token ids: by a tokenizer, or by pieces where a server gives only text."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from itertools import count
 from typing import Protocol

@@ -1,7 +1,5 @@
 """Talk to a server: retries, deadlines, and errors that never show the API key."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import os
@@ -13,7 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, cast
 
 import httpx
 from httpx_sse import EventSource
@@ -33,7 +31,6 @@ from langchain_throw.config.options import Options
 from langchain_throw.errors import InputError, ServerError, first_line
 from langchain_throw.models.cache import ModelCache
 
-_T = TypeVar("_T")
 _BACK_OFF = wait_exponential(multiplier=0.5, max=16) + wait_random(0, 0.25)
 # A server that asks for a longer wait gives an error, since the call would seem to hang.
 _MAX_WAIT_SECONDS = 120
@@ -72,14 +69,14 @@ class Server:
         threading.Thread(target=_run, args=arguments, name="throw-http", daemon=True).start()
         weakref.finalize(self, self._loop.call_soon_threadsafe, self._loop.stop).atexit = False
 
-    def start(self, attempt: Callable[[], Awaitable[_T]], deadline: float) -> Future[_T]:
+    def start[T](self, attempt: Callable[[], Awaitable[T]], deadline: float) -> Future[T]:
         """Run `attempt`, and again after connection errors, 429 and 5xx while there is time."""
         return asyncio.run_coroutine_threadsafe(self._retry(attempt, deadline), self._loop)
 
     async def post(self, path: str, body: dict[str, Any]) -> Any:
         return _parse(_checked(await self._client.post(path, json=body)).text)
 
-    async def get_if_served(self, path: str, kind: type[_T]) -> _T:
+    async def get_if_served[T](self, path: str, kind: type[T]) -> T:
         """Empty if the server has no such page."""
         response = await self._client.get(path)
         if response.status_code in (401, 403, 429, 502, 503):  # It may have one all the same.
@@ -98,7 +95,7 @@ class Server:
                 if event.data and event.data != "[DONE]":
                     receive(_parse_event(event.data))
 
-    async def _retry(self, attempt: Callable[[], Awaitable[_T]], deadline: float) -> _T:
+    async def _retry[T](self, attempt: Callable[[], Awaitable[T]], deadline: float) -> T:
         retrying = AsyncRetrying(
             retry=retry_if_exception(lambda e: isinstance(e, ServerError) and e.is_retryable),
             wait=_wait,
@@ -158,7 +155,7 @@ def _checked_line(line: str) -> str:
 def _parse_event(data: str) -> Any:
     try:
         return _parse(data)
-    except (json.JSONDecodeError, AttributeError):
+    except json.JSONDecodeError, AttributeError:
         raise ServerError(_DAMAGED) from None
 
 
@@ -178,7 +175,7 @@ def _retry_after(response: httpx.Response) -> float:
     return 0
 
 
-async def _attempt(attempt: Callable[[], Awaitable[_T]]) -> _T:
+async def _attempt[T](attempt: Callable[[], Awaitable[T]]) -> T:
     try:
         return await attempt()
     except httpx.RequestError as error:

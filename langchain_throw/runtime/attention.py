@@ -1,7 +1,5 @@
 """The attention function that stock models call, and its arithmetic."""
 
-from __future__ import annotations
-
 from typing import Any, Protocol
 
 import torch

@@ -1,7 +1,5 @@
 """Lay out the tokens of many sequences as one batch, each seeing its own path through its tree."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field

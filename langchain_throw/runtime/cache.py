@@ -1,7 +1,5 @@
 """The tree-shaped KV cache: each token is stored once, however many sequences contain it."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

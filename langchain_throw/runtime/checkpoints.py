@@ -1,7 +1,5 @@
 """Refuse a checkpoint that the runtime would get wrong, and load any other."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

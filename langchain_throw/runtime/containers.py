@@ -1,7 +1,5 @@
 """A container's memory limit. The machine's free memory hides it, and passing it kills us."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from contextlib import suppress

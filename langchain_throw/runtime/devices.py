@@ -1,7 +1,5 @@
 """Choose a device, and a number format that is fast on it."""
 
-from __future__ import annotations
-
 import torch
 
 from langchain_throw.errors import InputError

@@ -1,7 +1,5 @@
 """Work out tokens' features from a pass's logits and states."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import torch
@@ -16,4 +14,4 @@ def token_features(
     surprisals = -log_probs.gather(1, tokens[:, None])[:, 0]
     entropies = -log_probs.exp().mul_(log_probs).sum(-1)
     states = torch.stack([*layer_states], 1).cpu() if layer_states else torch.empty(len(tokens), 0)
-    return list(map(TokenFeatures, surprisals.tolist(), entropies.tolist(), states))
+    return list(map(TokenFeatures, surprisals.tolist(), entropies.tolist(), states, strict=True))

@@ -1,7 +1,5 @@
 """Let a stock model's layers that read one input share one matrix product."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 

@@ -4,8 +4,6 @@ Attention differs in every pass, so it stays outside: a pass is recorded as one 
 stretch between two attention calls. A recording thus suits any trees, and needs no compiler.
 """
 
-from __future__ import annotations
-
 import gc
 from collections.abc import Callable
 from contextlib import ExitStack

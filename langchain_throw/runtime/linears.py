@@ -5,8 +5,6 @@ These layers pack once. They are the only users of torch's private operators, an
 only where its operators exist.
 """
 
-from __future__ import annotations
-
 import math
 import os
 import warnings

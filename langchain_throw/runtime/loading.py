@@ -1,12 +1,9 @@
 """Load weights into this process once, and see that they and their KV caches fit."""
 
-from __future__ import annotations
-
 import logging
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import torch
 
@@ -18,8 +15,6 @@ from langchain_throw.runtime.stored_weights import StoredWeights
 from langchain_throw.runtime.threads import dismiss_workers
 
 logger = logging.getLogger("langchain_throw")
-
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -58,8 +53,8 @@ class Loader:
 
         return self.load(TreeModel, weights, load)
 
-    def load(self, kind: type[_T], weights: Weights, load: Callable[[], _T]) -> _T:
-        def checked_load() -> _T:
+    def load[T](self, kind: type[T], weights: Weights, load: Callable[[], T]) -> T:
+        def checked_load() -> T:
             memory.check_container(self.checkpoint(weights.name))
             logger.info("Loading %s on %s in %s", weights.name, weights.device, weights.dtype)
             return load()

@@ -1,7 +1,5 @@
 """How much memory models and their KV caches take, and how a GPU is shared between them."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 import sys

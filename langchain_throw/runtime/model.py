@@ -1,7 +1,5 @@
 """A stock transformers model that reads and extends many sequences in one pass."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """Draw tokens so that each draw depends on its own key alone."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import torch

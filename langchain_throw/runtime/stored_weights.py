@@ -1,7 +1,5 @@
 """Keep a checkpoint's int8 weights on disk, since working them out is most of a load."""
 
-from __future__ import annotations
-
 import json
 import logging
 import os

@@ -1,7 +1,5 @@
 """Keep torch's CPU workers to one team."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import sys

@@ -4,8 +4,6 @@ A branch is granted tokens before it samples them, and the whole grant counts as
 branch ends. So the budget is never exceeded, and the order of arrival cannot change the accounts.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

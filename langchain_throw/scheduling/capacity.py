@@ -5,8 +5,6 @@ is full. Reserving every search's worst case would waste most of the memory, sin
 come near `max_tokens`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from langchain_throw.scheduling.search import Search

@@ -1,7 +1,5 @@
 """The decode loop. Every search that is running shares each of its rounds."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections import defaultdict, deque
@@ -90,7 +88,7 @@ class Driver:
 
 def run_searches(
     jobs: Iterable[Job], offload: Offload = in_thread
-) -> Generator[tuple[Job, Event | Result], None, None]:
+) -> Generator[tuple[Job, Event | Result]]:
     """Drive jobs on this thread, taking each as there is room. The first failure is raised."""
     driver, waiting = Driver(offload), iter(jobs)
     reports: deque[tuple[Job, Report]] = deque()

@@ -1,7 +1,5 @@
 """Give out the start of the reply while the search still runs, as soon as it is certain."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from langchain_throw.answers.extraction import ANSWER_REQUEST

@@ -1,7 +1,5 @@
 """What the driver is given, and what it gives back."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field

@@ -1,7 +1,5 @@
 """Work out when an `Extend` command is done, from tokens that arrive in any order."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The driver on a thread of its own, so that calls from any thread or event loop share rounds."""
 
-from __future__ import annotations
-
 import asyncio
 import threading
 from collections.abc import AsyncGenerator, Callable, Generator
@@ -50,7 +48,7 @@ class Scheduler:
 
     def stream(
         self, job: Job, is_abandoned: Callable[[], bool] = lambda: False
-    ) -> Generator[Event | Result, None, None]:
+    ) -> Generator[Event | Result]:
         """The events, and last the result. Closing this stops the search before the next round."""
         reports: SimpleQueue[Report] = SimpleQueue()
         call = _Call(job, reports.put, is_abandoned)
@@ -62,7 +60,7 @@ class Scheduler:
             call.has_returned = True
         yield _unwrap(report)
 
-    async def astream(self, job: Job) -> AsyncGenerator[Event | Result, None]:
+    async def astream(self, job: Job) -> AsyncGenerator[Event | Result]:
         reports: asyncio.Queue[Report] = asyncio.Queue()
         loop = asyncio.get_running_loop()
 

@@ -1,13 +1,11 @@
 """One search in progress: carries out its strategy's commands, and says what it needs for them."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 from langchain_throw.answers.thinking import split_thinking
 from langchain_throw.errors import OutOfMemoryError, ThrowError
@@ -48,8 +46,7 @@ Need = NeedsRoom | NeedsTokens | NeedsScores | Future[Any]
 Offload = Callable[[Callable[[], Any]], Future[Any]]
 """Starts a piece of work that must not hold up the decode loop."""
 
-_T = TypeVar("_T")
-_Coroutine = Generator[Need, Any, _T]
+type _Coroutine[T] = Generator[Need, Any, T]
 
 
 class Search:

@@ -1,7 +1,5 @@
 """Cut a branch's tokens into steps as they arrive."""
 
-from __future__ import annotations
-
 from collections import deque
 from dataclasses import dataclass, field, replace
 

@@ -1,7 +1,5 @@
 """Read the answers of finished branches, and group the equal ones."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from langchain_throw.answers.extraction import DECLINED, bare_answer

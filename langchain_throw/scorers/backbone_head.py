@@ -1,7 +1,5 @@
 """A head for text whose hidden states no policy hands over, as on vLLM."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -54,7 +52,7 @@ class BackboneHead(TreeReader):
         with self._reading(feeds, self._head.feature_layers or ()) as readings:
             for branch, new in grouped.items():
                 states = readings[branch].states(len(ids[branch])).split([*map(len, new)])
-                featured = map(self._with_features, new, states)
+                featured = map(self._with_features, new, states, strict=True)
                 first, *rest = self._head.score([(branch, tokens) for tokens in featured])
                 first = replace(first, tokens_read=readings[branch].tokens_read)
                 scores[branch] = iter([first, *rest])

@@ -1,7 +1,5 @@
 """Scorers that need no fitting, and so work with any policy."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Scorers that keep nothing between calls: a pooling server, and a user's own function."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The published PRM formats, as data: a head's tensors, and how a solution is laid out."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """A PRM with no model of its own: a linear head on the states that the policy has computed."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass

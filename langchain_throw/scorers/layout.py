@@ -1,7 +1,5 @@
 """Turn a question and its steps into the token ids that a PRM was trained on."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from string import Template

@@ -1,7 +1,5 @@
 """A published PRM in this process: one loader and one scorer for every format."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -101,7 +99,7 @@ class Prm(TreeReader):
         positions = [mark for mark in marks if isinstance(mark, int)]
         values = self._judge(reading.states(count)[positions, 0]) if positions else []
         costs = [reading.tokens_read, *[0] * len(positions)]
-        read = map(StepScore, values, costs)
+        read = map(StepScore, values, costs, strict=False)
         return (next(read) if isinstance(mark, int) else mark for mark in marks)
 
     def _judge(self, states: torch.Tensor) -> list[float]:

@@ -1,7 +1,5 @@
 """Let a second model follow the search's tree, so that it reads every token once."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager

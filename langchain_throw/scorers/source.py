@@ -1,7 +1,5 @@
 """What the engine needs from each kind of scorer. A new kind is one subclass."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from pathlib import Path

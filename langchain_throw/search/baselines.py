@@ -1,7 +1,5 @@
 """The strategies that the paper compares THROW with."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The rules of `optimize="tokens"`: give up work that is unlikely to change the answer."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

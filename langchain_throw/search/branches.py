@@ -1,7 +1,5 @@
 """A branch: one sampled solution, as far as the search has seen it."""
 
-from __future__ import annotations
-
 import math
 import sys
 from dataclasses import dataclass, field, replace

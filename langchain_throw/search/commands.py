@@ -1,7 +1,5 @@
 """What a strategy can ask of the driver."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal

@@ -1,7 +1,5 @@
 """The chance that an answer is right, and the word for it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """What a search reports as it runs. Events are frozen and hold plain data."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal

@@ -3,8 +3,6 @@
 Both know a branch by its identity, and one call may mix the branches of many questions.
 """
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence

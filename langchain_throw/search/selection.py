@@ -1,7 +1,5 @@
 """How a winner is chosen. Each rule owns its bound: the work that cannot change its choice."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """THROW's settings, and the values that the paper gives them."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from typing import Literal

@@ -1,7 +1,5 @@
 """The parts that every strategy is made of."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 

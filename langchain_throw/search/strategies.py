@@ -1,7 +1,5 @@
 """THROW, written once as a generator of commands and events, and its best-first variant."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field

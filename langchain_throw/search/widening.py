@@ -1,7 +1,5 @@
 """A THROW whose width grows: start few branches, and add more only while the answer is in doubt."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Who may call the server: holders of its key, or with no key, programs on this machine."""
 
-from __future__ import annotations
-
 import secrets
 from ipaddress import ip_address
 

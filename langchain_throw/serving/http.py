@@ -1,7 +1,5 @@
 """An OpenAI-compatible server. Its requests share the scheduler, as any concurrent calls do."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import logging
@@ -103,9 +101,7 @@ class _Completions:
         if not chat.stream:
             reply = await self.reasoner.ainvoke(messages, **settings)
             return await JSONResponse(completion.whole(reply))(scope, receive, send)
-        stream = cast(
-            AsyncGenerator[AIMessageChunk, None], self.reasoner.astream(messages, **settings)
-        )
+        stream = cast(AsyncGenerator[AIMessageChunk], self.reasoner.astream(messages, **settings))
         async with aclosing(stream) as chunks:
             # A question that is refused must get its status, which the first event would fix.
             events = _events(completion, chat, await anext(chunks), chunks)

@@ -1,7 +1,5 @@
 """The math tool over the Model Context Protocol."""
 
-from __future__ import annotations
-
 from importlib.metadata import version
 from itertools import count
 from typing import Annotated

@@ -1,7 +1,5 @@
 """OpenAI's chat completions format: what a request may say, and how replies and errors look."""
 
-from __future__ import annotations
-
 import time
 import uuid
 from dataclasses import dataclass, field
@@ -42,7 +40,7 @@ class _Message(BaseModel):
             return "" if content is None else content
         try:
             return "\n".join(part["text"] for part in content)
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             raise InputError("A message has a part that is not text. Pass text only.") from None
 
 

@@ -1,7 +1,5 @@
 """Fit a head so that the product of a solution's step scores predicts whether it is right."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import torch

@@ -1,7 +1,5 @@
 """The whole of `throw fit-prm`: sample solutions, grade them, validate a head and save it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -107,7 +105,9 @@ def _validate(features: Sequence[torch.Tensor], is_right: torch.Tensor, n: int) 
         head = fit_weights([*compress(features, ~held_out)], is_right[~held_out])
         scores[held_out] = solution_scores([*compress(features, held_out)], *head)
     sibling_scores, sibling_grades = scores.view(-1, n), is_right.view(-1, n)
-    within = [each for each in map(auc, sibling_scores, sibling_grades) if each is not None]
+    within = [
+        each for each in map(auc, sibling_scores, sibling_grades, strict=True) if each is not None
+    ]
     winners = sibling_grades.gather(1, sibling_scores.argmax(1, keepdim=True))
     return Report(
         problems=len(sibling_scores),

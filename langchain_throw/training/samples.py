@@ -1,7 +1,5 @@
 """Sample the solutions that a head is fitted on, and keep them so that a run can resume."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections import defaultdict
@@ -56,7 +54,7 @@ class SampleStore:
         """A damaged file counts as missing, and so is sampled again."""
         try:
             return len(self.read(question)) == self.n
-        except (OSError, SafetensorError, KeyError, TypeError, ValueError):
+        except OSError, SafetensorError, KeyError, TypeError, ValueError:
             return False
 
     def write(self, question: Question, solutions: Sequence[Solution]) -> None:

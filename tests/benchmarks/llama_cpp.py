@@ -1,13 +1,14 @@
 """Beside llama.cpp's server, which must run SmolLM3-3B and be built for this processor.
 
     llama-server -m Q4_0.gguf --host 127.0.0.1 --port 8080 --parallel 8 --kv-unified -c 16384
-    python -m tests.benchmarks.llama_cpp PROBLEMS --out FILE --sides plain,base_url,llm --batch 4
+    python -m tests.benchmarks.llama_cpp PROBLEMS --out FILE.jsonl.gz --sides plain,llm --batch 2
 
 The sides take turns on each problem, and the first is the one that the others are compared with.
 A run resumes from its file. With --batch, questions overlap, and only the accuracy means anything.
 """
 
 import argparse
+import gzip
 import json
 import re
 import time
@@ -121,7 +122,7 @@ def main():
     problems, names = read_problems(flags.problems)[: flags.limit], flags.sides.split(",")
     default, sides = make_sides(flags.url)
     flags.out.touch()
-    rows = [*map(json.loads, flags.out.read_text().splitlines())]
+    rows = [*map(json.loads, gzip.decompress(flags.out.read_bytes()).splitlines())]
     done = {(row["index"], row["side"]) for row in rows}
     tasks = [task for task in product(range(len(problems)), names) if task not in done]
     if any(name == "default" for _, name in tasks):
@@ -132,8 +133,8 @@ def main():
         started, row = time.perf_counter(), sides[name](problems[index].text)
         row |= {"seconds": time.perf_counter() - started, "index": index, "side": name}
         rows.append(row)
-        with flags.out.open("a") as file:
-            file.write(json.dumps(row) + "\n")
+        with flags.out.open("ab") as file:
+            file.write(gzip.compress(f"{json.dumps(row)}\n".encode()))
 
     with ThreadPoolExecutor(flags.batch) as pool:
         list(pool.map(run, tasks))

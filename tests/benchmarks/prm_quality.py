@@ -39,7 +39,7 @@ def main():
             ]
         )
     scores, grades = torch.tensor(scores), torch.tensor(grades)
-    within = np.array([each for each in map(auc, scores, grades) if each is not None])
+    within = np.array([each for each in map(auc, scores, grades, strict=True) if each is not None])
     print("AUC:", estimate(lambda rows: auc(scores[rows], grades[rows]), len(scores)))
     print("AUC within a problem:", estimate(lambda rows: within[rows].mean(), len(within)))
 
