@@ -94,7 +94,8 @@ class LocalPolicy:
     ) -> None:
         empty = Continuation.begin(question, self.prompts.prepare(question), feature_layers)
         tree, ngrams = KVTree(), NgramIndex(empty.prompt, self._table)
-        preamble = self._preambles.of_instruction(self.prompts.preamble(question, empty.prompt))
+        instruction = self.prompts.preamble(question, empty.prompt)
+        preamble = self._preambles.of_instruction(question, instruction)
         if any(role == "assistant" for role, _ in question.messages):
             preamble = self._preambles.of_chat(tuple(empty.prompt[:-1]), preamble)
         for branch in branches:

@@ -2,12 +2,15 @@
 
 from functools import lru_cache
 
+from langchain_throw.config.presets import SMOL3
 from langchain_throw.runtime.cache import KVTree, all_or_nothing
 from langchain_throw.runtime.model import TreeModel
+from langchain_throw.search.protocols import Question
 
 # Preambles outlive their questions, so their memory is bounded.
 _INSTRUCTIONS, _INSTRUCTION_TOKENS = 2, 1024
 _CHAT_TOKENS = 4096
+_DEFAULT = "system", SMOL3.system_prompt
 
 
 class Preamble:
@@ -39,13 +42,30 @@ class Preamble:
         return self.is_read
 
 
+class StoredPreamble(Preamble):
+    """Kept on disk beside the model's weights, if those are, for the next process."""
+
+    def read_on(self, model: TreeModel, count: int) -> bool:
+        if self.is_read or not model.stored:
+            return super().read_on(model, count)
+        source = f"{model.config_json}{self.ids}"
+        if not self.tree.size and (contents := model.stored.read_instruction(source)) is not None:
+            self.tree.fill(contents)
+        elif super().read_on(model, count):
+            model.stored.write_instruction(source, self.tree.contents())
+        return self.is_read
+
+
 class Preambles:
     def __init__(self) -> None:
-        self._instructions = lru_cache(_INSTRUCTIONS)(Preamble)
+        self._instructions = lru_cache(_INSTRUCTIONS)(lambda kind, ids: kind(ids))
         self._chats: list[Preamble] = []
 
-    def of_instruction(self, ids: tuple[int, ...]) -> Preamble:
-        return self._instructions(ids[:_INSTRUCTION_TOKENS])
+    def of_instruction(self, question: Question, ids: tuple[int, ...]) -> Preamble:
+        """Only the default goes to disk, since a user's own text may be private."""
+        is_default = question.messages[0] == _DEFAULT and question.template_arguments == "{}"
+        kind = StoredPreamble if is_default else Preamble
+        return self._instructions(kind, ids[:_INSTRUCTION_TOKENS])
 
     def of_chat(self, ids: tuple[int, ...], instruction: Preamble) -> Preamble:
         """The latest chats are kept, since a chat's next prompt begins with its last."""

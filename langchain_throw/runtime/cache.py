@@ -46,6 +46,17 @@ class KVTree:
         for sequence in self._sequences:
             sequence.slots = list(range(self.size))
 
+    def contents(self) -> torch.Tensor:
+        """(layers, keys and values, heads, slots, head size)."""
+        return torch.stack([stored[:, :, : self.size] for stored in self._layers.values()])
+
+    def fill(self, contents: torch.Tensor) -> None:
+        """Let an empty tree's sequences start with the `contents` of a tree of one sequence."""
+        source = KVTree()
+        source._layers = dict(enumerate(contents))
+        self.copy_from(source, contents.shape[3])
+        self.origin = None
+
     def remove_sequence(self, sequence: CachedSequence) -> None:
         self._sequences.remove(sequence)
         self._most_dead += len(sequence.slots)

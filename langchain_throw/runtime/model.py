@@ -39,6 +39,7 @@ class TreeModel:
         """Take over a language model or its backbone; it cannot be called directly afterwards."""
         self.device = device
         self.dtype = dtype
+        self.stored = stored
         self.fingerprint = fingerprint(model)
         self._state_dtype = torch.float32 if dtype == "int8" else getattr(torch, dtype)
         model.eval().requires_grad_(False)
@@ -72,6 +73,11 @@ class TreeModel:
         self._group = model.config.num_attention_heads // model.config.num_key_value_heads
         forward = partial(_forward, model.base_model)
         self._forward = GraphedForward(forward, device) if device.type == "cuda" else forward
+
+    @property
+    def config_json(self) -> str:
+        """It holds the version of transformers too."""
+        return self._model.config.to_json_string()
 
     @torch.inference_mode()
     def forward(

@@ -1,9 +1,12 @@
-"""Keep a checkpoint's int8 weights on disk, since working them out is most of a load."""
+"""Keep a checkpoint's int8 weights on disk, since working them out is most of a load.
+
+The KV cache of the default instruction lies beside them, since reading that is most of the rest.
+"""
 
 import json
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,8 +21,8 @@ from langchain_throw.files import write_whole
 
 logger = logging.getLogger("langchain_throw")
 
-FORMAT_VERSION = 1
-"""It covers how `Int8Linear` rotates and rounds."""
+FORMAT_VERSION = 2
+"""It covers how `Int8Linear` rotates and rounds, and the layout of a KV cache."""
 
 Quantized = tuple[torch.Tensor, torch.Tensor]
 """A layer's integers, and the scale of each of their rows."""
@@ -45,20 +48,18 @@ class StoredWeights:
         return False
 
     def read(self, layer: str) -> Quantized | None:
-        with (
-            suppress(OSError, SafetensorError, KeyError, TypeError),
-            safe_open(self._path(layer), "pt", backend="pread") as file,
-        ):
-            quantized = file.get_tensor("integers"), file.get_tensor("scales")
-            if file.metadata()["checksum"] == self._checksum(layer, quantized):
-                return quantized
-        return None
+        tensors = self._read_file(layer)
+        return (tensors["integers"], tensors["scales"]) if tensors else None
 
     def write(self, layer: str, quantized: Quantized) -> None:
-        tensors = dict(zip(("integers", "scales"), quantized, strict=True))
-        self._write(
-            self._path(layer), save(tensors, {"checksum": self._checksum(layer, quantized)})
-        )
+        self._write_file(layer, dict(zip(("integers", "scales"), quantized, strict=True)))
+
+    def read_instruction(self, source: str) -> torch.Tensor | None:
+        """`source` is all that the keys and values depend on, besides the weights."""
+        return self._read_file("instruction", source).get("keys_values")
+
+    def write_instruction(self, source: str, keys_values: torch.Tensor) -> None:
+        self._write_file("instruction", {"keys_values": keys_values}, source)
 
     def mark_complete(self) -> None:
         if not self.is_complete:
@@ -74,12 +75,26 @@ class StoredWeights:
             self._is_writable = False
             logger.warning("The int8 weights cannot be kept, so each load is slower: %s", error)
 
-    def _path(self, layer: str) -> Path:
-        return self.folder / f"{layer}.safetensors"
+    def _read_file(self, name: str, source: str = "") -> dict[str, torch.Tensor]:
+        with (
+            suppress(OSError, SafetensorError, KeyError, TypeError),
+            safe_open(self._path(name), "pt", backend="pread") as file,
+        ):
+            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+            if file.metadata()["checksum"] == self._checksum(name + source, tensors):
+                return tensors
+        return {}
 
-    def _checksum(self, layer: str, quantized: Quantized) -> str:
-        digest = xxh3_128(self._key + layer.encode())
-        for tensor in quantized:
-            digest.update(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
+    def _write_file(self, name: str, tensors: dict[str, torch.Tensor], source: str = "") -> None:
+        checksum = self._checksum(name + source, tensors)
+        self._write(self._path(name), save(tensors, {"checksum": checksum}))
+
+    def _path(self, name: str) -> Path:
+        return self.folder / f"{name}.safetensors"
+
+    def _checksum(self, label: str, tensors: Mapping[str, torch.Tensor]) -> str:
+        digest = xxh3_128(self._key + label.encode())
+        for key, tensor in sorted(tensors.items()):
+            digest.update(f"{key}{tensor.dtype}{tuple(tensor.shape)}".encode())
             digest.update(tensor.view(torch.uint8).numpy().data)
         return digest.hexdigest()

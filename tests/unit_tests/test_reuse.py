@@ -1,5 +1,6 @@
-"""Work that is done once: a checkpoint's int8 weights, and a chat's earlier turns."""
+"""Work that is done once: int8 weights, the instruction, and a chat's earlier turns."""
 
+import json
 import shutil
 
 import pytest
@@ -68,7 +69,9 @@ def test_a_cache_that_cannot_be_written_only_costs_time(load, tmp_path, caplog):
     assert (load(), "cannot be kept" in caplog.text) == (first, True)
 
 
-def test_a_chats_earlier_turns_are_not_read_again(tiny, monkeypatch):
+@pytest.fixture
+def fed(monkeypatch):
+    """The longest feed of each pass."""
     fed, forward = [], TreeModel.forward
 
     def counting(model, feeds, *rest):
@@ -76,6 +79,34 @@ def test_a_chats_earlier_turns_are_not_read_again(tiny, monkeypatch):
         return forward(model, feeds, *rest)
 
     monkeypatch.setattr(TreeModel, "forward", counting)
+    return fed
+
+
+@needs_int8
+def test_only_the_default_instruction_is_kept_for_the_next_process(tmp_path, monkeypatch, fed):
+    monkeypatch.setenv("THROW_CACHE_DIR", str(tmp_path / "cache"))
+    model = save_tiny_checkpoint(tmp_path / "model", max_position_embeddings=4096)
+
+    def ask(**fields):
+        fed.clear()
+        with ThrowReasoner(preset="smol3", model=model, drafts="", dtype="int8", **fields) as each:
+            text = each.invoke("How many?", n=1, max_tokens=6, seed=1).text
+        return text, sum(fed)
+
+    ask(system_prompt="A secret.")
+    assert not [*tmp_path.glob("cache/int8/*/instruction*")]
+    (text, cold), (again, warm) = ask(), ask()
+    assert (again, warm < cold / 2) == (text, True)
+
+    [file] = tmp_path.glob("cache/int8/*/instruction*")
+    file.write_bytes(file.read_bytes()[:-4] + b"oops")
+    assert [ask(), ask()] == [(text, cold), (text, warm)]
+    config = tmp_path / "model" / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"rms_norm_eps": 0.5}))
+    assert ask()[1] > 2 * warm
+
+
+def test_a_chats_earlier_turns_are_not_read_again(tiny, fed):
     chat = [("user", "A long story. " * 40), ("assistant", "I see."), ("user", "How many?")]
     longer = [*chat, ("assistant", "Seven."), ("user", "And now?")]
     edited = [*chat[:2], ("user", "How much?")]
