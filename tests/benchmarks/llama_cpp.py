@@ -22,13 +22,14 @@ from statistics import fmean
 from langchain.agents import create_agent
 from langchain_core.messages import ToolMessage
 from langchain_openai import ChatOpenAI
+from matplotlib.figure import Figure
 from openai import OpenAI
 
 from langchain_throw import ThrowReasoner, create_math_tool
 from langchain_throw.answers import extract_answer
 from langchain_throw.answers.voting import canonical_answers
 from langchain_throw.config.presets import BOXED_PROMPT, SMOL3
-from langchain_throw.evaluation.intervals import difference_interval
+from langchain_throw.evaluation.intervals import accuracy_interval, difference_interval
 from langchain_throw.evaluation.problems import read_problems
 from langchain_throw.evaluation.records import is_right
 from tests.benchmarks.accuracy import show
@@ -41,6 +42,16 @@ AGENT_PROMPT = (
     "You cannot do arithmetic. Pass each question to solve_math, word for word, and then reply "
     r"with its answer in \boxed{}."
 )
+
+LABELS = {
+    "plain": "llama.cpp, step by step",
+    "one": "llama.cpp, one sample",
+    "vote": "llama.cpp, a vote of 8",
+    "default": "ThrowReasoner()",
+    "base_url": "ThrowReasoner(base_url=...)",
+    "llm": "ThrowReasoner(llm=...)",
+    "agent": "An agent with the tool",
+}
 
 
 def its_own(url, instruction, n, question):
@@ -94,20 +105,40 @@ def make_sides(url):
     }
 
 
-def report(rows, names, is_timed):
+def columns_of(rows, names):
+    """By side, its rows for the problems that every side has done."""
     by_side = defaultdict(dict)
     for row in rows:
         by_side[row["side"]][row["index"]] = row
-    shared = set.intersection(*(set(by_side[name]) for name in names))
-    first, *_ = columns = [[by_side[name][index] for index in sorted(shared)] for name in names]
-    for name, column in zip(names, columns, strict=True):
+    shared = sorted(set.intersection(*(set(by_side[name]) for name in names)))
+    return {name: [by_side[name][index] for index in shared] for name in names}
+
+
+def report(columns, is_timed):
+    (baseline, first), *_ = columns.items()
+    for name, column in columns.items():
         show(name, [row["is_right"] for row in column])
         if column is not first:
             gains = [a["is_right"] - b["is_right"] for a, b in zip(column, first, strict=True)]
-            show(f"  over {names[0]}", gains, difference_interval)
+            show(f"  over {baseline}", gains, difference_interval)
         if is_timed:
             theirs, own = ([row["seconds"] for row in each] for each in (first, column))
-            print(f"  {fmean(own):.1f} s, {speed_up(theirs, own)} as fast as {names[0]}")
+            print(f"  {fmean(own):.1f} s, {speed_up(theirs, own)} as fast as {baseline}")
+
+
+def plot(columns, path):
+    figure = Figure(figsize=(6.4, 3.8), layout="constrained")
+    axes = figure.subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    for name, column in columns.items():
+        grades, seconds = [row["is_right"] for row in column], fmean(r["seconds"] for r in column)
+        marker = "s" if "samples" in column[0] else "o"
+        [point] = axes.plot(seconds, fmean(grades), marker, label=LABELS[name])
+        axes.vlines(seconds, *accuracy_interval(grades), color=point.get_color(), alpha=0.35)
+    axes.set(xlabel="Seconds a question", ylabel="Share right (95% interval)")
+    axes.set(xlim=(0, None), ylim=(0, 1.02), title=f"SmolLM3-3B, {len(column)} problems")
+    axes.legend(frameon=False, loc="lower right")
+    figure.savefig(path, dpi=110)
 
 
 def main():
@@ -118,6 +149,7 @@ def main():
     parser.add_argument("--sides", default="vote,one,plain,default,base_url")
     parser.add_argument("--limit", type=int)
     parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--plot", type=Path)
     flags = parser.parse_args()
     problems, names = read_problems(flags.problems)[: flags.limit], flags.sides.split(",")
     default, sides = make_sides(flags.url)
@@ -140,7 +172,9 @@ def main():
         list(pool.map(run, tasks))
     rows = [row for row in rows if row["index"] < len(problems)]
     graded = [row | {"is_right": grade(row, problems[row["index"]])} for row in rows]
-    report(graded, names, flags.batch == 1)
+    report(columns := columns_of(graded, names), flags.batch == 1)
+    if flags.plot:
+        plot(columns, flags.plot)
 
 
 if __name__ == "__main__":
