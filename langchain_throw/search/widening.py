@@ -19,6 +19,9 @@ from langchain_throw.search.selection import Selection, count_votes, lead_of_win
 from langchain_throw.search.settings import WideningSettings
 from langchain_throw.search.stages import finish, prune, still_open
 
+# A branch that is over this long, and this many times as long as any other, is probably in a loop.
+_STRAGGLER_TOKENS, _STRAGGLER_RATIO = 1024, 3
+
 
 @dataclass(frozen=True)
 class Widening:
@@ -36,7 +39,7 @@ class Widening:
         started += self._wanted(started, branches)
         yield StageStarted(stage := 1, snapshot(started))
         while self._is_undecided(started, branches) and not self._wanted(started, branches):
-            yield Extend(still_open(started), math.inf, "at_step")
+            yield from _step(started)
         yield Scored(stage, snapshot(started))
         yield self._classify(started)
 
@@ -47,7 +50,7 @@ class Widening:
                 yield Widened(snapshot(fresh), len(started))
             if stage == 1:
                 yield StageStarted(stage := 2, snapshot(still_open(started)))
-            yield Extend(still_open(started), math.inf, "at_step")
+            yield from _step(started)
         if stage == 2:
             yield Scored(stage, snapshot(started))
 
@@ -92,3 +95,12 @@ class Widening:
         if self._would_settle(first, still_open(first)) or len(first) == self.n:
             return Classified(0.0, "easy", by="agreement")
         return Classified(1.0, "hard", by="scores")
+
+
+def _step(started: Sequence[Branch]) -> Iterator[Command | Event]:
+    """A pruned straggler raises the bar for the next, so a problem that needs length gets it."""
+    yield Extend(still_open(started), math.inf, "at_step")
+    if any(branch.answer for branch in started):
+        longest = max(branch.length for branch in started if not branch.is_open)
+        most = max(_STRAGGLER_TOKENS, _STRAGGLER_RATIO * longest)
+        yield from prune([b for b in still_open(started) if b.length > most], "unpromising")

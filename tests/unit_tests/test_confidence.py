@@ -134,3 +134,16 @@ def test_no_data_can_make_dissent_raise_the_confidence():
 def test_a_few_lucky_problems_do_not_make_one_vote_trusted():
     fitted = fit_calibration([(Evidence(1, 0, 1.0), True)] * 7)
     assert fitted.chance(Evidence(1, 0, 1.0)) < 0.9
+
+
+def test_widening_does_not_wait_for_a_branch_in_a_loop():
+    short, endless = solution([1] * 5, 4), solution([1] * 400, None, step_length=10, end="length")
+    result, _ = play(WIDENING, [short, endless, *[short] * 6])
+    assert (result.answer, result.branches[1].status) == ("4", "pruned")
+    assert result.usage.policy_tokens < 1100
+
+
+def test_one_quick_guess_does_not_prune_every_long_solution():
+    result, _ = play(WIDENING, [solution([1], 5), *[solution([1] * 200, 4, step_length=10)] * 7])
+    assert result.answer == "4"
+    assert sum(branch.status == "pruned" for branch in result.branches if branch.length) == 1
