@@ -19,6 +19,7 @@ from torch.nn.functional import pad
 
 from langchain_throw.errors import InputError
 from langchain_throw.runtime.fusion import linears_by_input, split_outputs
+from langchain_throw.runtime.memory import release_cached_memory
 from langchain_throw.runtime.stored_weights import Quantized, StoredWeights
 
 # oneDNN and torch each keep a compiled kernel for the last 1,024 shapes, and attention brings new
@@ -202,6 +203,7 @@ def pack_linears(model: nn.Module, dtype: str, stored: StoredWeights | None = No
             layers = [_packed(linear, dtype) for linear in linears.values()]
         for name, layer in zip(names, layers, strict=True):
             model.set_submodule(name, layer)
+        release_cached_memory()
 
     with _fbgemm_engine(), ThreadPoolExecutor(min(4, torch.get_num_threads())) as pool:
         list(pool.map(pack, linears_by_input(model)))
