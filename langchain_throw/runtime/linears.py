@@ -194,6 +194,8 @@ def pack_linears(model: nn.Module, dtype: str, stored: StoredWeights | None = No
             "operators. Leave dtype unset."
         )
 
+    is_quantizing = dtype == "int8" and not (stored and stored.is_complete)
+
     def pack(names: list[str]) -> None:
         linears = {name: cast(nn.Linear, model.get_submodule(name)) for name in names}
         if dtype == "int8":
@@ -203,7 +205,8 @@ def pack_linears(model: nn.Module, dtype: str, stored: StoredWeights | None = No
             layers = [_packed(linear, dtype) for linear in linears.values()]
         for name, layer in zip(names, layers, strict=True):
             model.set_submodule(name, layer)
-        release_cached_memory()
+        if is_quantizing:  # Its freed copies in float32 would otherwise set the peak.
+            release_cached_memory()
 
     with _fbgemm_engine(), ThreadPoolExecutor(min(4, torch.get_num_threads())) as pool:
         list(pool.map(pack, linears_by_input(model)))
