@@ -1,25 +1,50 @@
 """Fit a head so that the product of a solution's step scores predicts whether it is right."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch.nn.functional import logsigmoid
 
+from langchain_throw.evaluation import records
+from langchain_throw.evaluation.columns import Problem
 from langchain_throw.scorers.head import STATISTICS
+from langchain_throw.training.samples import Solution
 
 # Weight decay on standardised features, against a loss that is summed over solutions.
 _STATE_PENALTY = 500.0
 _STATISTIC_PENALTY = 1.0
 _ITERATIONS = 60
 
+Weights = tuple[torch.Tensor, torch.Tensor]
+"""A head's weight and bias."""
+
+
+@dataclass(frozen=True)
+class Siblings:
+    """The solutions to one problem."""
+
+    features: list[torch.Tensor]
+    """Each solution's, one row a step."""
+    is_right: torch.Tensor
+
+    @classmethod
+    def graded(cls, solutions: Sequence[Solution], problem: Problem) -> Siblings:
+        grades = [records.is_right(each.answer, problem) for each in solutions]
+        return cls([each.features for each in solutions], torch.tensor(grades))
+
+    def scores(self, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+        return torch.stack([(f.float() @ weight + bias).sigmoid().prod() for f in self.features])
+
 
 def fit_weights(
-    solutions: Sequence[torch.Tensor], is_right: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """The weight and the bias, from each solution's step features."""
-    features, owners = _stack(solutions)
+    problems: Sequence[Siblings], state_penalty: float = _STATE_PENALTY, ranking: float = 0.0
+) -> Weights:
+    solutions = [steps for each in problems for steps in each.features]
+    features = torch.cat(solutions).float()
+    loss_of = Loss(problems, ranking)
     spread, mean = torch.std_mean(features, dim=0)
-    penalty = torch.full_like(mean, _STATE_PENALTY)
+    penalty = torch.full_like(mean, state_penalty)
     penalty[-STATISTICS:] = _STATISTIC_PENALTY
     # With the penalty folded into the scale, one step size suits every weight.
     scale = (spread + 1e-3) * penalty.sqrt()
@@ -33,9 +58,7 @@ def fit_weights(
 
     def loss() -> torch.Tensor:
         optimizer.zero_grad()
-        log_right = _sum_by(owners, logsigmoid(features @ weight + bias)).clamp(max=-1e-6)
-        log_wrong = torch.log(-torch.expm1(log_right))
-        total = weight.square().sum() - torch.where(is_right, log_right, log_wrong).sum()
+        total = weight.square().sum() + loss_of(features @ weight + bias)
         total.backward()
         return total.detach()
 
@@ -44,27 +67,27 @@ def fit_weights(
     return unscaled, bias.detach() - unscaled @ mean
 
 
-def solution_scores(
-    solutions: Sequence[torch.Tensor], weight: torch.Tensor, bias: torch.Tensor
-) -> torch.Tensor:
-    features, owners = _stack(solutions)
-    return _sum_by(owners, logsigmoid(features @ weight + bias)).exp()
+class Loss:
+    """Each solution's log loss, plus `ranking` times that of putting right siblings first."""
 
+    def __init__(self, problems: Sequence[Siblings], ranking: float) -> None:
+        lengths = [len(steps) for each in problems for steps in each.features]
+        self._solution_of_step = torch.repeat_interleave(torch.tensor(lengths))
+        self._is_right = torch.cat([each.is_right for each in problems])
+        numbers = torch.arange(len(lengths)).split([len(each.is_right) for each in problems])
+        pairs = [
+            torch.cartesian_prod(own[each.is_right], own[~each.is_right])
+            for own, each in zip(numbers, problems, strict=True)
+        ]
+        self._pairs = torch.cat(pairs)
+        # A problem counts once, however many pairs it has.
+        self._pair_weights = ranking * torch.cat([torch.ones(len(p)) / len(p) for p in pairs])
 
-def auc(scores: torch.Tensor, is_right: torch.Tensor) -> float | None:
-    """The chance that a right solution outscores a wrong one; None without one of each."""
-    right, wrong = scores[is_right], scores[~is_right].sort().values
-    if not len(right) or not len(wrong):
-        return None
-    beaten = torch.searchsorted(wrong, right) + torch.searchsorted(wrong, right, side="right")
-    return beaten.sum().item() / (2 * len(right) * len(wrong))
-
-
-def _stack(solutions: Sequence[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
-    """All steps' features, and the index of the solution that each belongs to."""
-    owners = torch.repeat_interleave(torch.tensor([len(steps) for steps in solutions]))
-    return torch.cat([*solutions]).float(), owners
-
-
-def _sum_by(owners: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    return values.new_zeros(int(owners[-1]) + 1).index_add(0, owners, values)
+    def __call__(self, step_logits: torch.Tensor) -> torch.Tensor:
+        log_right = step_logits.new_zeros(len(self._is_right))
+        log_right = log_right.index_add(0, self._solution_of_step, logsigmoid(step_logits))
+        log_right = log_right.clamp(max=-1e-6)
+        log_wrong = torch.log(-torch.expm1(log_right))
+        right, wrong = (log_right - log_wrong)[self._pairs].unbind(1)
+        outcomes = torch.where(self._is_right, log_right, log_wrong).sum()
+        return -outcomes - self._pair_weights @ logsigmoid(right - wrong)

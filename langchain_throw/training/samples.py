@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,11 +16,14 @@ from langchain_throw.assembly.engine import Engine
 from langchain_throw.files import write_whole
 from langchain_throw.scheduling.driver import run_searches
 from langchain_throw.scheduling.jobs import Result
+from langchain_throw.scorers.confidence import ConfidenceScorer
 from langchain_throw.scorers.head import SEPARATOR, step_features
-from langchain_throw.search.baselines import SampleAndSelect
 from langchain_throw.search.branches import Branch
+from langchain_throw.search.commands import Command, Stop
+from langchain_throw.search.events import Event
 from langchain_throw.search.protocols import NewSteps, Question, Scorer, StepScore, sampled
-from langchain_throw.search.selection import Vote
+from langchain_throw.search.selection import Vote, count_votes
+from langchain_throw.search.stages import finish, run_stage
 
 FORMAT_VERSION = 1
 _FIRST_FIELDS = ("messages", "temperature", "max_tokens", "seed", "stop")
@@ -53,7 +57,7 @@ class SampleStore:
     def __contains__(self, question: Question) -> bool:
         """A damaged file counts as missing, and so is sampled again."""
         try:
-            return len(self.read(question)) == self.n
+            return bool(self.read(question))
         except OSError, SafetensorError, KeyError, TypeError, ValueError:
             return False
 
@@ -84,6 +88,24 @@ class SampleStore:
         return self.folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.safetensors"
 
 
+@dataclass(frozen=True)
+class Screening:
+    """Two solutions, and the rest of `n` unless they agree. Only rivals teach a head to rank."""
+
+    n: int
+
+    @property
+    def width(self) -> int:
+        return self.n
+
+    def run(self, branches: list[Branch]) -> Iterator[Command | Event]:
+        first, rest, vote = branches[:2], branches[2:], Vote(weighted=False)
+        yield from run_stage(1, first, math.inf, vote, bound=None)
+        if len(first) in count_votes(first).values():
+            yield Stop(rest)
+        yield from finish(2, branches, vote, early_stop=False, bounded=False)
+
+
 class _FeatureRecorder(Scorer):
     separator = SEPARATOR
 
@@ -99,7 +121,7 @@ class _FeatureRecorder(Scorer):
         for branch, tokens in steps:
             if sampled(tokens):
                 self._features[branch].append(step_features(tokens))
-        return [StepScore(1.0)] * len(steps)
+        return ConfidenceScorer().score(steps)
 
     def take(self, branch: Branch) -> Solution:
         steps = [(step.text, step.tokens) for step in branch.steps]
@@ -108,12 +130,12 @@ class _FeatureRecorder(Scorer):
 
 def sample_into(
     store: SampleStore, engine: Engine, questions: Sequence[Question]
-) -> Iterator[None]:
-    """Sample each of the distinct questions, and yield whenever one is safely stored."""
-    recorder = _FeatureRecorder(store.layers)
-    strategy = SampleAndSelect(store.n, Vote(weighted=False), early_stop=False)
+) -> Iterator[tuple[Question, list[Branch]]]:
+    """Sample each of the distinct questions, and yield it once it is safely stored."""
+    recorder, strategy = _FeatureRecorder(store.layers), Screening(store.n)
     jobs = (replace(engine.job(each), strategy=strategy, scorer=recorder) for each in questions)
     for job, report in run_searches(jobs):
         if isinstance(report, Result):
-            store.write(job.question, [recorder.take(branch) for branch in report.branches])
-            yield
+            finished = [branch for branch in report.branches if branch.status == "finished"]
+            store.write(job.question, [*map(recorder.take, finished)])
+            yield job.question, finished

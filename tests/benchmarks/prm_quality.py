@@ -14,7 +14,7 @@ from langchain_throw.answers import extract_answer
 from langchain_throw.config.presets import SMOL
 from langchain_throw.evaluation.recordings import Recording
 from langchain_throw.evaluation.records import is_right
-from langchain_throw.training.fitting import auc
+from langchain_throw.training.validation import auc
 
 
 def estimate(statistic, count):

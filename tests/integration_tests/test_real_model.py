@@ -138,7 +138,8 @@ def test_a_fitted_head_guides_a_search(throw, tmp_path):
     flags = [part for name in FIELDS for part in (f"--{name.replace('_', '-')}", FIELDS[name])]
     code, out, _ = throw("fit-prm", file, "--out", head, "--n", 4, "--json", *flags)
     report = json.loads(out)
-    assert (code, report["problems"], report["solutions"]) == (0, 6, 24)
+    assert (code, report["problems"]) == (0, 6)
+    assert 2 * 6 < report["solutions"] <= 4 * 6
     assert 0 < report["one_sample_accuracy"] < 1
 
     code, out, _ = throw("solve", apples(3, 4), "--prm", head, "--seed", 0, *flags)

@@ -9,9 +9,13 @@ from langchain_throw.config.options import Options
 from langchain_throw.config.presets import SMOL
 from langchain_throw.errors import InputError, ModelLoadError
 from langchain_throw.evaluation.columns import Problem
+from langchain_throw.evaluation.recordings import Pool, Sample
+from langchain_throw.evaluation.replay import replay_pool
 from langchain_throw.scorers import head
-from langchain_throw.training.fitting import auc, fit_weights, solution_scores
+from langchain_throw.training.fitting import Siblings, fit_weights
 from langchain_throw.training.heads import HeadTraining
+from langchain_throw.training.samples import Screening
+from langchain_throw.training.validation import Report, auc, cross_validate
 
 PROBLEMS = [Problem(f"{index} + 1?", str(index + 1)) for index in range(6)]
 
@@ -52,10 +56,42 @@ def test_fitting_finds_the_bad_step_from_final_answers_alone():
     is_right = torch.rand(1200) < 0.5
     for steps, right in zip(solutions, is_right, strict=True):
         steps[torch.randint(len(steps), ()), :20] += 0 if right else 2
-    weight, bias = fit_weights(solutions[:1000], is_right[:1000])
-    scores = solution_scores(solutions[1000:], weight, bias)
+    starts = range(0, 1000, 4)
+    weights = fit_weights([Siblings(solutions[i : i + 4], is_right[i : i + 4]) for i in starts])
+    scores = Siblings(solutions[1000:], is_right[1000:]).scores(*weights)
     assert auc(scores, is_right[1000:]) > 0.9
     assert scores.mean().item() == pytest.approx(0.5, abs=0.1)
+
+
+def test_validation_gives_no_credit_for_remembering_a_problem():
+    torch.manual_seed(0)
+    problems = [
+        Siblings([torch.randn(1, 2000)] * 8, torch.full((8,), index % 2 == 0))
+        for index in range(100)
+    ]
+    weights = fit_weights(problems)
+    assert Report.of(problems, [each.scores(*weights) for each in problems]).auc > 0.99
+    assert Report.of(problems, cross_validate(problems)).auc < 0.7
+
+
+def test_the_further_solutions_of_hard_problems_do_not_lower_one_samples_accuracy():
+    grades = [True, True], [True, False, False, False, False, False]
+    problems = [Siblings([], torch.tensor(each)) for each in grades]
+    report = Report.of(problems, [torch.arange(len(each)) for each in grades])
+    assert (report.solutions, report.one_sample_accuracy) == (8, 0.75)
+    assert (report.highest_score_accuracy, report.auc_within_problem) == (0.5, 0)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "count"),
+    [(r"\boxed{0.5}", r"\boxed{1/2}", 2), (r"\boxed{1}", r"\boxed{2}", 5), ("Hm", "Hm", 5)],
+)
+def test_only_a_problem_whose_first_solutions_differ_gets_more(first, second, count):
+    texts = [first, second, *[r"\boxed{1}"] * 3]
+    samples = [Sample(steps=[text], scores=[1], step_tokens=[4]) for text in texts]
+    result = replay_pool(Pool(0, PROBLEMS[0], samples), Screening(5))
+    assert [b.status for b in result.branches].count("finished") == count
+    assert result.usage.policy_tokens == 4 * count
 
 
 def training(tiny, out, problems=PROBLEMS, **fields):

@@ -1,0 +1,56 @@
+"""How well a head scores the solutions to problems that it was not fitted on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import torch
+
+from langchain_throw.training.fitting import Siblings, Weights, fit_weights
+
+FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Report:
+    problems: int
+    solutions: int
+    one_sample_accuracy: float
+    highest_score_accuracy: float
+    auc: float | None
+    auc_within_problem: float | None
+
+    @classmethod
+    def of(cls, problems: Sequence[Siblings], scores: Sequence[torch.Tensor]) -> Report:
+        grades = [each.is_right for each in problems]
+        within = [each for each in map(auc, scores, grades, strict=True) if each is not None]
+        winners = (each[own.argmax()] for each, own in zip(grades, scores, strict=True))
+        return cls(
+            problems=len(problems),
+            solutions=sum(map(len, grades)),
+            # Later solutions are sampled only for the harder problems.
+            one_sample_accuracy=fmean(each[:2].float().mean().item() for each in grades),
+            highest_score_accuracy=fmean(map(bool, winners)),
+            auc=auc(torch.cat([*scores]), torch.cat(grades)),
+            auc_within_problem=fmean(within) if within else None,
+        )
+
+
+def cross_validate(
+    problems: Sequence[Siblings], fit: Callable[[Sequence[Siblings]], Weights] = fit_weights
+) -> list[torch.Tensor]:
+    """Each problem's scores, from a head that was fitted without it."""
+    heads = [
+        fit([each for index, each in enumerate(problems) if index % FOLDS != fold])
+        for fold in range(FOLDS)
+    ]
+    return [each.scores(*heads[index % FOLDS]) for index, each in enumerate(problems)]
+
+
+def auc(scores: torch.Tensor, is_right: torch.Tensor) -> float | None:
+    """The chance that a right solution outscores a wrong one; None without one of each."""
+    right, wrong = scores[is_right], scores[~is_right].sort().values
+    if not len(right) or not len(wrong):
+        return None
+    beaten = torch.searchsorted(wrong, right) + torch.searchsorted(wrong, right, side="right")
+    return beaten.sum().item() / (2 * len(right) * len(wrong))
