@@ -36,6 +36,26 @@ _NOT_UNITS = re.compile(
       |and|plus|minus|times|less|more|over|off|than|not|sin|cos|tan|cot|log|exp|phi|xyz|abc|[b-df-hj-np-tv-xz]+""",
     re.VERBOSE,
 )
+_LETTERS = "ghmsLW"
+_JOINED_LETTER = re.compile(rf"(?<=\d)[{_LETTERS}]\b")
+_LONE_LETTER = re.compile(rf"(?<![\w'\u2019/])(?<!\d )[{_LETTERS}]\b")
+# There "m" may be millions or minutes.
+_MONEY_OR_HOURS = re.compile(rf"[{CURRENCIES}]|(?<![a-z])(?:[mk]ph|h|hrs?|hours?|days?)\b")
+_BARE_NUMBER = re.compile(r"\d(?![\d.,]| ?[A-Za-z])")
+
+
+def unit_letters(text: str) -> frozenset[str]:
+    """The letters that can be units here. One that stands alone, as in "let h be", is a symbol."""
+    return frozenset(_LETTERS).difference(_LONE_LETTER.findall(text))
+
+
+def set_apart(source: str, letters: frozenset[str]) -> str:
+    """Make "475g" read as "475 g". A sum like "8h + 20" is more often one side of an equation."""
+    if re.search(r"[-+\u2212]", source) and _BARE_NUMBER.search(source):
+        return source
+    if _MONEY_OR_HOURS.search(source):
+        letters -= {"m"}
+    return _JOINED_LETTER.sub(lambda joined: " " * (joined[0] in letters) + joined[0], source)
 
 
 def named(word: str) -> Counter[str] | None:
