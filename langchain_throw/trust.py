@@ -21,7 +21,7 @@ def _reason(result: dict[str, Any]) -> str:
     if (total := sum(votes.values())) == 1:
         return "Only one branch reached an answer."
     if len(votes) == 1:
-        return f"All {total} branches that reached an answer agree."
+        return f"{'Both' if total == 2 else f'All {total}'} branches that reached an answer agree."
     shown = [f"{answer:.60} ({count})" for answer, count in list(votes.items())[:_RIVALS_SHOWN]]
     return (
         f"The branches disagree: {result['agreeing']} of {total} gave this answer. "

@@ -94,6 +94,8 @@ class _Solver:
         job = engine.job(question, reports_progress=True)
         with Live(view, console=stderr, redirect_stdout=False):
             outcome = engine.scheduler.solve(job, view.update)
+        if not stderr.is_terminal:
+            stderr.line()  # rich ends the table's last line only at a terminal.
         result = engine.describe(job, outcome)
         if self.html:
             draw(question.text, engine.plan, outcome, view.history, result["model"]).save(self.html)
@@ -110,7 +112,7 @@ def _ask() -> str:
 
 
 def _show(result: dict[str, Any]) -> None:
-    stderr.print(f"\n{result['policy_tokens']:,} tokens in {result['seconds']:.1f} s\n")
+    stderr.print(f"{result['policy_tokens']:,} tokens in {result['seconds']:.1f} s\n")
     if result["thinking"]:
         stderr.print(plain(result["thinking"], "dim"), end="\n\n")
     stdout.print(plain(result["solution"]), end="\n\n")

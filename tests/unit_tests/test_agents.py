@@ -35,6 +35,7 @@ def run(runnable, is_async, *arguments):
     ("scripts", "limits", "said"),
     [
         ([solution([0.9], 7)] * 5, {}, "Answer: 7\nTrust: high. Confidence 0.95 of 1. All 5"),
+        ([solution([0.9], 7)] * 2, {}, "Both branches"),
         ([solution([0.9], 7)], {}, "Only one branch"),
         ([solution([0.9], 7), *[solution([0.5], 8)] * 2], {}, "The branches disagree: 1 of 3"),
         ([solution([0.9], 7)], {}, "Check it before relying on it"),

@@ -18,6 +18,7 @@ def test_json_goes_to_standard_output_and_the_stages_to_standard_error(throw, ti
     assert result.keys() >= {"solution", "answer", "confidence", "indicator", "seconds"}
     for stage in ("Stage 1:", "is hard", "Pruned branches", "Forked branch", "Stage 2:"):
         assert stage in err
+    assert err.endswith("\n")  # Or in a log of both streams, the JSON would share the table's line.
 
 
 def test_no_answer_is_a_failure(throw, tiny):
