@@ -27,7 +27,8 @@ _SOLUTION_CHARACTERS = 1200
 
 class MathProblem(BaseModel):
     problem: str = Field(
-        description="The whole problem, with every number and condition. The solver sees no more."
+        description="The whole problem in the user's own words, with every number and condition, "
+        "and how to round the answer. The solver sees no more."
     )
 
 

@@ -5,6 +5,7 @@
 
 The sides take turns on each problem, and the first is the one that the others are compared with.
 A run resumes from its file. With --batch, questions overlap, and only the accuracy means anything.
+For the side `agent`, give the server `--chat-template-file tests/benchmarks/smollm3_tools.jinja`.
 """
 
 import argparse
@@ -40,7 +41,7 @@ EXTRA = {"top_k": 0, "min_p": 0, "chat_template_kwargs": {"enable_thinking": Fal
 NUMBER = re.compile(r"-?\d+(?:,\d{3})*(?:\.\d+)?")
 AGENT_PROMPT = (
     "You cannot do arithmetic. Pass each question to solve_math, word for word, and then reply "
-    r"with its answer in \boxed{}."
+    "with its answer."
 )
 
 LABELS = {
@@ -86,8 +87,8 @@ def agent(llm, reasoner, question):
     graph = create_agent(llm, [create_math_tool(reasoner)], system_prompt=AGENT_PROMPT)
     messages = graph.invoke({"messages": question}, {"recursion_limit": 12})["messages"]
     has_called = any(isinstance(message, ToolMessage) for message in messages)
-    answer = extract_answer(messages[-1].text) if has_called else None
-    return {"answer": answer, "texts": [str(message.text) for message in messages[1:]]}
+    texts = [str(message.text) for message in messages[1:]]
+    return {"samples": texts[-1:] if has_called else [], "texts": texts}
 
 
 def make_sides(url):
