@@ -37,14 +37,13 @@ class Siblings:
         return torch.stack([(f.float() @ weight + bias).sigmoid().prod() for f in self.features])
 
 
-def fit_weights(
-    problems: Sequence[Siblings], state_penalty: float = _STATE_PENALTY, ranking: float = 0.0
-) -> Weights:
+def fit_weights(problems: Sequence[Siblings], ranking: float = 0.0) -> Weights:
+    """`ranking` is off because it has shown no gain on `smol3`'s solutions."""
     solutions = [steps for each in problems for steps in each.features]
     features = torch.cat(solutions).float()
     loss_of = Loss(problems, ranking)
     spread, mean = torch.std_mean(features, dim=0)
-    penalty = torch.full_like(mean, state_penalty)
+    penalty = torch.full_like(mean, _STATE_PENALTY)
     penalty[-STATISTICS:] = _STATISTIC_PENALTY
     # With the penalty folded into the scale, one step size suits every weight.
     scale = (spread + 1e-3) * penalty.sqrt()

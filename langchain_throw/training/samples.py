@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,12 +21,14 @@ from langchain_throw.scorers.head import SEPARATOR, step_features
 from langchain_throw.search.branches import Branch
 from langchain_throw.search.commands import Command, Stop
 from langchain_throw.search.events import Event
-from langchain_throw.search.protocols import NewSteps, Question, Scorer, StepScore, sampled
+from langchain_throw.search.protocols import NewSteps, Question, Scorer, StepScore, Token, sampled
 from langchain_throw.search.selection import Vote, count_votes
 from langchain_throw.search.stages import finish, run_stage
 
 FORMAT_VERSION = 1
 _FIRST_FIELDS = ("messages", "temperature", "max_tokens", "seed", "stop")
+
+StepFeatures = Callable[[Sequence[Token]], torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -109,8 +111,8 @@ class Screening:
 class _FeatureRecorder(Scorer):
     separator = SEPARATOR
 
-    def __init__(self, layers: tuple[int, ...]) -> None:
-        self._layers = layers
+    def __init__(self, layers: tuple[int, ...], features_of: StepFeatures) -> None:
+        self._layers, self._features_of = layers, features_of
         self._features: dict[Branch, list[torch.Tensor]] = defaultdict(list)
 
     @property
@@ -120,7 +122,8 @@ class _FeatureRecorder(Scorer):
     def score(self, steps: NewSteps) -> list[StepScore]:
         for branch, tokens in steps:
             if sampled(tokens):
-                self._features[branch].append(step_features(tokens))
+                self._features[branch].append(self._features_of(tokens))
+        # With these scores, the samples can also be replayed.
         return ConfidenceScorer().score(steps)
 
     def take(self, branch: Branch) -> Solution:
@@ -129,10 +132,13 @@ class _FeatureRecorder(Scorer):
 
 
 def sample_into(
-    store: SampleStore, engine: Engine, questions: Sequence[Question]
+    store: SampleStore,
+    engine: Engine,
+    questions: Sequence[Question],
+    features_of: StepFeatures = step_features,
 ) -> Iterator[tuple[Question, list[Branch]]]:
     """Sample each of the distinct questions, and yield it once it is safely stored."""
-    recorder, strategy = _FeatureRecorder(store.layers), Screening(store.n)
+    recorder, strategy = _FeatureRecorder(store.layers, features_of), Screening(store.n)
     jobs = (replace(engine.job(each), strategy=strategy, scorer=recorder) for each in questions)
     for job, report in run_searches(jobs):
         if isinstance(report, Result):
