@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from langchain_throw.calculator.arithmetic import DeclinedError
 from langchain_throw.calculator.grammar import Expression, evaluate
-from langchain_throw.calculator.units import CURRENCIES, set_apart, unit_letters
+from langchain_throw.calculator.units import CURRENCIES, set_apart, symbols, unit_letters
 from langchain_throw.calculator.writing import is_lowest_terms, written
 
 MAX_CHARACTERS = 2000
@@ -43,7 +43,6 @@ _OWN_OPERATOR = re.compile(
     r"(?<![\w\\])([a-z]) ?(?:\*|\\times|\\cdot|\^) ?([a-z])\$? ?(?:=|is defined|as\b|to be)"
     r"(?=[^.]{0,60}?\1)(?=[^.]{0,60}?\2)"
 )
-_ALGEBRA = re.compile(r"[=^<>\\]")
 _REMAINDERS = re.compile(
     r"\b(?:[bp]?mod|modulo|Euclidean|gcd|greatest common|(?:with a|find the|and) remainder)\b"
     r"|\bremainder(?: when| \d|[^.]{0,80}divi)|divi[^\n]{0,80}remainder",
@@ -76,7 +75,7 @@ class Calculator:
             has_remainders=bool(_REMAINDERS.search(question)),
             has_decimal_commas=bool(_DECIMAL_COMMA.search(question)),
             wants_decimals=bool(_ASKS_FOR_DECIMALS.search(question)) and "fraction" not in question,
-            unit_letters=frozenset() if _ALGEBRA.search(question) else unit_letters(question),
+            unit_letters=unit_letters(question),
         )
 
     def complete(self, text: str) -> tuple[str, str] | None:
@@ -136,7 +135,7 @@ class Calculator:
             if _THOUSANDS_OR_DECIMAL.search(source) or re.search(r"\(\d+,\d+\)", source):
                 raise DeclinedError
             source = re.sub(r"(?<=\d),(?=\d)", ".", source)
-        expression = evaluate(set_apart(source, self.unit_letters & unit_letters(context)))
+        expression = evaluate(set_apart(source, self.unit_letters - symbols(context)))
         has_remainders = self.has_remainders or _REMAINDERS.search(context)
         if not expression.operations or (has_remainders and expression.has_remainder):
             raise DeclinedError

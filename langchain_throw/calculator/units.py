@@ -38,15 +38,24 @@ _NOT_UNITS = re.compile(
 )
 _LETTERS = "ghmsLW"
 _JOINED_LETTER = re.compile(rf"(?<=\d)[{_LETTERS}]\b")
+_WORD_AFTER_NUMBER = re.compile(r"\d[ -]?([A-Za-z]+)")
+_ALGEBRA = re.compile(r"[=^<>\\]|\d[a-z] ?[-+*/(]|[-+*/] ?\d+[a-z]\b")
 _LONE_LETTER = re.compile(rf"(?<![\w'\u2019/])(?<!\d )[{_LETTERS}]\b")
 # There "m" may be millions or minutes.
 _MONEY_OR_HOURS = re.compile(rf"[{CURRENCIES}]|(?<![a-z])(?:[mk]ph|h|hrs?|hours?|days?)\b")
 _BARE_NUMBER = re.compile(r"\d(?![\d.,]| ?[A-Za-z])")
 
 
-def unit_letters(text: str) -> frozenset[str]:
-    """The letters that can be units here. One that stands alone, as in "let h be", is a symbol."""
-    return frozenset(_LETTERS).difference(_LONE_LETTER.findall(text))
+def unit_letters(question: str) -> frozenset[str]:
+    """The one-letter units in which a question gives its quantities, however it spells them."""
+    words = [] if _ALGEBRA.search(question) else _WORD_AFTER_NUMBER.findall(question)
+    used = {unit for word in words for unit in named(word) or ()}
+    return frozenset(each for each in _LETTERS if each.lower() in used) - symbols(question)
+
+
+def symbols(text: str) -> set[str]:
+    """A letter that stands alone, as in "let h be", is no unit."""
+    return set(_LONE_LETTER.findall(text))
 
 
 def set_apart(source: str, letters: frozenset[str]) -> str:
