@@ -2,13 +2,15 @@
 
 from typing import Any
 
+from langchain_throw.search.confidence import written
+
 _RIVALS_SHOWN = 3
 
 
 def explain_trust(result: dict[str, Any]) -> str:
     """For a result that has an answer."""
     level = result["trust"]
-    rating = f"{level}. Confidence {result['confidence']:.2f} of 1."
+    rating = f"{level}. Confidence {written(result['confidence'])} of 1."
     return f"{rating} {_reason(result)}" + " Check it before relying on it." * (level == "low")
 
 

@@ -15,6 +15,7 @@ from langchain_throw.files import FileKind
 from langchain_throw.scheduling.jobs import Result
 from langchain_throw.search import events
 from langchain_throw.search.branches import Branch, Calculation
+from langchain_throw.search.confidence import written
 
 PICTURE_FILE = FileKind("a picture of a search", b"<title>THROW: ")
 _TEMPLATES = Environment(
@@ -97,6 +98,7 @@ def draw(
     page = _TEMPLATES.get_template("picture.html").render(
         question=question,
         result=result,
+        confidence=written(result.confidence),
         plan=plan,
         model=model or plan.model,
         has_stages=has_stages,

@@ -18,6 +18,11 @@ def trust_of(confidence: float) -> Trust:
     return "high" if confidence >= HIGH else "medium" if confidence >= MEDIUM else "low"
 
 
+def written(confidence: float) -> str:
+    """Rounded down, so that it never shows a threshold or a certainty that it has not reached."""
+    return f"{confidence:.12f}"[:4]
+
+
 @dataclass(frozen=True)
 class Evidence:
     """What speaks for an answer and against it. Forks of one start are one witness."""

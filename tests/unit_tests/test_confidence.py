@@ -12,7 +12,7 @@ from langchain_throw.config.presets import PRESETS
 from langchain_throw.errors import InputError
 from langchain_throw.evaluation.calibration import calibration_error, fit_calibration
 from langchain_throw.search.baselines import SampleAndSelect
-from langchain_throw.search.confidence import CAUTIOUS, Calibration, Evidence
+from langchain_throw.search.confidence import CAUTIOUS, Calibration, Evidence, written
 from langchain_throw.search.events import Classified, Widened
 from langchain_throw.search.selection import Vote
 from langchain_throw.search.settings import ThrowSettings, WideningSettings
@@ -77,6 +77,11 @@ def test_forks_of_one_start_are_one_witness():
 def test_equal_answers_earn_trust_only_as_independent_samples(settings, own_temperature, trust):
     llm = Scripted(reply=lambda *_: "\\boxed{5}", temperature=own_temperature)
     assert throw_of(ThrowReasoner(llm=llm, **settings))["trust"] == trust
+
+
+def test_a_confidence_is_never_shown_as_higher_than_it_is():
+    shown = [written(each) for each in (0.0, 0.29, 0.927, 0.93, 0.998, 1)]
+    assert shown == ["0.00", "0.29", "0.92", "0.93", "0.99", "1.00"]
 
 
 def test_the_calculator_alone_is_certain():
