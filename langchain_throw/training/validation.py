@@ -1,6 +1,6 @@
 """How well a head scores the solutions to problems that it was not fitted on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -23,7 +23,7 @@ class Report:
     @classmethod
     def of(cls, problems: Sequence[Siblings], scores: Sequence[torch.Tensor]) -> Report:
         grades = [each.is_right for each in problems]
-        within = [each for each in map(auc, scores, grades, strict=True) if each is not None]
+        within = aucs_within(scores, grades)
         winners = (each[own.argmax()] for each, own in zip(grades, scores, strict=True))
         return cls(
             problems=len(problems),
@@ -45,6 +45,11 @@ def cross_validate(
         for fold in range(FOLDS)
     ]
     return [each.scores(*heads[index % FOLDS]) for index, each in enumerate(problems)]
+
+
+def aucs_within(scores: Iterable[torch.Tensor], grades: Iterable[torch.Tensor]) -> list[float]:
+    """One for each problem that has both right and wrong solutions."""
+    return [each for each in map(auc, scores, grades, strict=True) if each is not None]
 
 
 def auc(scores: torch.Tensor, is_right: torch.Tensor) -> float | None:

@@ -29,7 +29,7 @@ from langchain_throw.scorers.confidence import digit_tokens
 from langchain_throw.scorers.head import STATISTICS, step_features
 from langchain_throw.training.fitting import Loss, Siblings, fit_weights
 from langchain_throw.training.samples import SampleStore, sample_into
-from langchain_throw.training.validation import FOLDS, auc, cross_validate
+from langchain_throw.training.validation import FOLDS, auc, aucs_within, cross_validate
 from tests.benchmarks import packed_features
 from tests.benchmarks.accuracy import as_sample, read_recording, recording_path, save
 from tests.benchmarks.calibration import rows_of
@@ -141,7 +141,7 @@ def compare(paths):
 
 
 def show_aucs(name, scores, grades):
-    within = np.array([each for each in map(auc, scores, grades, strict=True) if each is not None])
+    within = np.array(aucs_within(scores, grades))
     interval = estimate(lambda rows: within[rows].mean(), len(within))
     overall = auc(torch.cat([*scores]), torch.cat(grades))
     print(f"{name}: AUC {overall:.3f}; within a problem {interval}", flush=True)

@@ -14,7 +14,7 @@ from langchain_throw.answers import extract_answer
 from langchain_throw.config.presets import SMOL
 from langchain_throw.evaluation.recordings import Recording
 from langchain_throw.evaluation.records import is_right
-from langchain_throw.training.validation import auc
+from langchain_throw.training.validation import auc, aucs_within
 
 
 def estimate(statistic, count):
@@ -39,7 +39,7 @@ def main():
             ]
         )
     scores, grades = torch.tensor(scores), torch.tensor(grades)
-    within = np.array([each for each in map(auc, scores, grades, strict=True) if each is not None])
+    within = np.array(aucs_within(scores, grades))
     print("AUC:", estimate(lambda rows: auc(scores[rows], grades[rows]), len(scores)))
     print("AUC within a problem:", estimate(lambda rows: within[rows].mean(), len(within)))
 
