@@ -12,6 +12,7 @@ import gzip
 import json
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from statistics import fmean
@@ -36,6 +37,7 @@ from langchain_throw.search.selection import Vote
 from langchain_throw.search.stages import finish
 
 RECORDINGS = Path(__file__).with_name("recordings")
+BRANCHES = 12  # More is no faster on a core, and more is lost at a stop.
 # With one seed, the lone sample differs from the default's first branch only by the calculator.
 VARIANTS = {"default": Options(seed=0), "no-calculator": Options(seed=0, n=1, calculator=False)}
 
@@ -80,30 +82,37 @@ class FurtherSamples:
         yield from finish(1, branches, Vote(False), early_stop=False, bounded=False)
 
 
-def record(tasks):
-    """Each task is a recording's path, a problem's row and the options. Return how many ran."""
-    cache, running, count = ModelCache(), {}, 0
+def record(path, rows, options, sampler):
+    """Sample for each row until `sampler(row, samples)` gives no more strategies."""
+    cache, plan, running = ModelCache(), Plan.of(options), {}
 
-    def jobs():
-        for path, row, options in tasks:
-            samples, plan = read_recording(path).get(row["id"], []), Plan.of(options)
-            if samples and replay(row, samples, options):
-                continue
-            question = plan.question([("user", row["problem"])])
-            job = engine_for(question, plan, cache).job(question)
-            if samples:
-                n = len(samples) + 1 if plan.widening else plan.search.n
-                job = replace(job, strategy=FurtherSamples(len(samples), n))
-            running[job] = path, row["id"], samples
-            yield job
+    def jobs(rows):
+        for row in rows:
+            samples = read_recording(path).get(row["id"], [])
+            if strategy := sampler(row, samples):
+                question = plan.question([("user", row["problem"])])
+                job = engine_for(question, plan, cache).job(question)
+                job = replace(job, strategy=strategy, max_branches=BRANCHES)
+                running[job] = row, samples
+                yield job
 
-    for job, result in run_searches(jobs()):
-        if isinstance(result, Result):
-            path, key, samples = running.pop(job)
-            new = takewhile(lambda b: b.status == "finished", result.branches[len(samples) :])
-            save(path, key, [*samples, *map(as_sample, new)])
-            count += 1
-    return count
+    while rows:
+        searches, rows = run_searches(jobs(rows)), []
+        for job, result in searches:
+            if isinstance(result, Result):
+                row, samples = running.pop(job)
+                new = takewhile(lambda b: b.status == "finished", result.branches[len(samples) :])
+                save(path, row["id"], [*samples, *map(as_sample, new)])
+                rows.append(row)
+
+
+def until_replayable(options, row, samples):
+    plan = Plan.of(options)
+    if not samples:
+        return plan.strategy()
+    if replay(row, samples, options):
+        return None
+    return FurtherSamples(len(samples), len(samples) + 1 if plan.widening else plan.search.n)
 
 
 def pool_of(row, samples):
@@ -172,8 +181,7 @@ def main():
     name, rows = flags.name or flags.problems.stem, [*map(json.loads, lines)]
     if flags.command == "record":
         path, options = recording_path(name, flags.variant), VARIANTS[flags.variant]
-        while record((path, row, options) for row in rows):
-            pass
+        record(path, rows, options, partial(until_replayable, options))
     report(name, rows)
 
 

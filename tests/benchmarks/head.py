@@ -31,7 +31,7 @@ from langchain_throw.training.fitting import Loss, Siblings, fit_weights
 from langchain_throw.training.samples import SampleStore, sample_into
 from langchain_throw.training.validation import FOLDS, auc, aucs_within, cross_validate
 from tests.benchmarks import packed_features
-from tests.benchmarks.accuracy import as_sample, read_recording, recording_path, save
+from tests.benchmarks.accuracy import BRANCHES, as_sample, read_recording, recording_path, save
 from tests.benchmarks.calibration import rows_of
 from tests.benchmarks.prm_quality import estimate
 
@@ -55,7 +55,7 @@ def features_with_digits(tokens):
 def sample(paths):
     STORE.folder.mkdir(parents=True, exist_ok=True)
     engine = Engine(PLAN)
-    engine.backend.max_branches = 12  # More is no faster on a core, and more is lost at a stop.
+    engine.backend.max_branches = BRANCHES
     for path in paths:
         recorded = read_recording(recording := recording_path(path.stem, "default"))
         ids = {question_of(row): row["id"] for row in rows_of(path) if row["id"] not in recorded}
