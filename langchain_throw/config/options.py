@@ -64,7 +64,7 @@ class Options(BaseModel):
     device: str | None = None
     """'cpu', 'cuda', 'cuda:1' or 'mps'. By default, the fastest at hand."""
     dtype: DtypeName | None = None
-    """By default, int8 for smol3 and smol on an x86 CPU, and else the fastest that is at hand."""
+    """By default, int8 for smol3 and smol on a CPU, and else the fastest that is at hand."""
     prm_device: str | None = None
     """By default, the policy's."""
     prm_dtype: DtypeName | None = None

@@ -3,7 +3,8 @@
 import torch
 
 from langchain_throw.errors import InputError
-from langchain_throw.runtime.linears import Bfloat16Linear, Int8Linear
+from langchain_throw.runtime.int8 import Int8Linear
+from langchain_throw.runtime.linears import Bfloat16Linear
 
 
 def choose_device(name: str | None) -> torch.device:

@@ -1,16 +1,12 @@
 """Fast matrix products on a CPU.
 
 `F.linear` repacks its weights on every call, which dominates at the few rows of a decode step.
-These layers pack once. They are the only users of torch's private operators, and each is chosen
-only where its operators exist.
+These layers pack once, through torch's private operators, and each is chosen only where its
+operators exist.
 """
 
-import math
 import os
-import warnings
-from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import cast
 
 import torch
@@ -19,28 +15,17 @@ from torch.nn.functional import pad
 
 from langchain_throw.errors import InputError
 from langchain_throw.runtime.fusion import linears_by_input, split_outputs
+from langchain_throw.runtime.int8 import Int8Linear
+from langchain_throw.runtime.kernels import fbgemm_engine, has_fbgemm
 from langchain_throw.runtime.memory import release_cached_memory
-from langchain_throw.runtime.stored_weights import Quantized, StoredWeights
+from langchain_throw.runtime.stored_weights import StoredWeights
 
 # oneDNN and torch each keep a compiled kernel for the last 1,024 shapes, and attention brings new
 # shapes until that is a gigabyte. One question needs about a hundred. These are read on first use.
 for _cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
     os.environ.setdefault(_cache, "256")
 
-_ROTATION_SIZE = 64
-# Without VNNI, x86 adds pairs of products in 16 bits, which 8-bit inputs would overflow.
-_INPUT_LEVELS = 63
 _EXACT_ROWS = 16
-_PIECE_ROWS = 1024
-
-
-def _has_fbgemm(*operators: str) -> bool:
-    engines = getattr(getattr(torch.backends, "quantized", None), "supported_engines", ())
-    return "fbgemm" in engines and all(hasattr(torch.ops.quantized, name) for name in operators)
-
-
-def _float_bias(linear: nn.Linear) -> torch.Tensor | None:
-    return None if linear.bias is None else linear.bias.detach().to(torch.float32, copy=True)
 
 
 class Bfloat16Linear(nn.Module):
@@ -79,85 +64,15 @@ class HalfWeightLinear(nn.Module):
 
     @staticmethod
     def is_available() -> bool:
-        return _has_fbgemm("linear_prepack_fp16", "linear_dynamic_fp16")
+        return has_fbgemm("linear_prepack_fp16", "linear_dynamic_fp16")
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
-        self._packed = torch.ops.quantized.linear_prepack_fp16(
-            linear.weight.float(), _float_bias(linear)
-        )
+        bias = None if linear.bias is None else linear.bias.detach().to(torch.float32, copy=True)
+        self._packed = torch.ops.quantized.linear_prepack_fp16(linear.weight.float(), bias)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         return torch.ops.quantized.linear_dynamic_fp16(inputs, self._packed)
-
-
-class Int8Linear(nn.Module):
-    """Integer arithmetic, with a scale for each output channel and for each token.
-
-    A few input channels of a language model are far larger than the rest and would use up the
-    integer range. Rotating inputs and weights alike spreads them out and leaves the product as is.
-    """
-
-    @staticmethod
-    def is_available() -> bool:
-        operators = "linear_prepack", "linear_with_input_q_dq_qweight_dq_output_fp32"
-        makers = "quantize_per_channel", "_make_per_channel_quantized_tensor", "qint8"
-        # torch has announced the removal of its quantized tensors.
-        can_quantize = all(hasattr(torch, name) for name in makers)
-        has_avx2 = bool(torch.cpu.get_capabilities().get("avx2"))
-        return can_quantize and has_avx2 and _has_fbgemm(*operators)
-
-    def __init__(self, linears: Mapping[str, nn.Linear], stored: StoredWeights | None) -> None:
-        """Several layers give their outputs side by side, and must have one input."""
-        super().__init__()
-        first, *_ = linears.values()
-        self._rotation = _hadamard(math.gcd(first.in_features, _ROTATION_SIZE))
-        biases = [bias for each in linears.values() if (bias := _float_bias(each)) is not None]
-        self._bias = torch.cat(biases) if biases else None
-        parts = [self._read_or_quantize(name, each, stored) for name, each in linears.items()]
-        integers, scales = map(torch.cat, zip(*parts, strict=True)) if parts[1:] else parts[0]
-        zeros = torch.zeros_like(scales, dtype=torch.long)
-        weight = torch._make_per_channel_quantized_tensor(integers, scales, zeros, 0)
-        self._packed = torch.ops.quantized.linear_prepack(weight, None)
-
-    def _read_or_quantize(
-        self, name: str, linear: nn.Linear, stored: StoredWeights | None
-    ) -> Quantized:
-        if (quantized := stored.read(name) if stored else None) is None:
-            quantized = self._quantize(linear)
-            if stored:
-                stored.write(name, quantized)
-        return quantized
-
-    def _quantize(self, linear: nn.Linear) -> Quantized:
-        # In place and in pieces: copies of a large vocabulary's weights would set the peak memory.
-        weight = linear.weight.to(torch.float32, copy=True)
-        peaks = [_row_peaks(rows.copy_(self._rotate(rows))) for rows in weight.split(_PIECE_ROWS)]
-        scales = torch.cat(peaks)[:, 0].double() / 127
-        zeros = torch.zeros_like(scales, dtype=torch.long)
-        return torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8).int_repr(), scales
-
-    def _rotate(self, rows: torch.Tensor) -> torch.Tensor:
-        return (rows.reshape(-1, len(self._rotation)) @ self._rotation).view(rows.shape)
-
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        rotated = self._rotate(inputs)
-        peaks = _row_peaks(rotated)
-        outputs = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32(
-            rotated.div_(peaks), 1 / _INPUT_LEVELS, _INPUT_LEVELS + 1, self._packed
-        ).mul_(peaks)
-        return outputs if self._bias is None else outputs.add_(self._bias)
-
-
-def _row_peaks(rows: torch.Tensor) -> torch.Tensor:
-    return rows.abs().amax(-1, keepdim=True).clamp_min_(1e-12)
-
-
-def _hadamard(size: int) -> torch.Tensor:
-    matrix = torch.ones(1, 1)
-    while len(matrix) < size:
-        matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix)
-    return matrix / math.sqrt(size)
 
 
 def _packed(linear: nn.Linear, dtype: str) -> nn.Module:
@@ -169,29 +84,12 @@ def _packed(linear: nn.Linear, dtype: str) -> nn.Module:
     return linear
 
 
-@contextmanager
-def _fbgemm_engine() -> Iterator[None]:
-    """torch's default engine hands some CPUs' weights to oneDNN, which lacks our int8 operator."""
-    if not _has_fbgemm():  # As on a Mac, where the engine is "none" and cannot be set to that.
-        yield
-        return
-    quantized = torch.backends.quantized
-    engine = quantized.engine
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*quantize_per_channel")
-        try:
-            quantized.engine = "fbgemm"
-            yield
-        finally:
-            quantized.engine = "fbgemm" if engine == "none" else engine
-
-
 def pack_linears(model: nn.Module, dtype: str, stored: StoredWeights | None = None) -> None:
     """Replace the linear layers a few at a time, so that the weights are never held twice."""
     if dtype == "int8" and not Int8Linear.is_available():
         raise InputError(
-            "dtype='int8' needs an x86 CPU with AVX2, and a torch that has quantized "
-            "operators. Leave dtype unset."
+            "dtype='int8' needs an x86 CPU with AVX2 and a torch with quantized operators, or an "
+            "Arm CPU with dot products and a torch with KleidiAI. Leave dtype unset."
         )
 
     is_quantizing = dtype == "int8" and not (stored and stored.is_complete)
@@ -208,7 +106,7 @@ def pack_linears(model: nn.Module, dtype: str, stored: StoredWeights | None = No
         if is_quantizing:  # Its freed copies in float32 would otherwise set the peak.
             release_cached_memory()
 
-    with _fbgemm_engine(), ThreadPoolExecutor(min(4, torch.get_num_threads())) as pool:
+    with fbgemm_engine(), ThreadPoolExecutor(min(4, torch.get_num_threads())) as pool:
         list(pool.map(pack, linears_by_input(model)))
     if stored:
         stored.mark_complete()

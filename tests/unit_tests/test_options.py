@@ -5,7 +5,7 @@ from langchain_throw.assembly.engine import Engine
 from langchain_throw.config.options import Options
 from langchain_throw.config.plan import Plan
 from langchain_throw.config.presets import PAPER, QWEN_SMALL, SMOL, SMOL3
-from langchain_throw.runtime.linears import Int8Linear
+from langchain_throw.runtime.int8 import Int8Linear
 from langchain_throw.search.selection import HighestScore, Vote
 from langchain_throw.search.settings import ThrowSettings
 from langchain_throw.search.widening import Widening
@@ -98,7 +98,7 @@ def test_a_system_message_joins_the_instruction():
     )
 
 
-@pytest.mark.skipif(not Int8Linear.is_available(), reason="int8 needs an x86 CPU")
+@pytest.mark.skipif(not Int8Linear.is_available(), reason="this CPU has no int8 kernel")
 @pytest.mark.parametrize(
     ("fields", "is_int8"),
     [

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from langchain_throw.errors import ModelLoadError, OutOfMemoryError
-from langchain_throw.runtime import checkpoints, devices, linears, memory
+from langchain_throw.runtime import checkpoints, devices, kernels, linears, memory
 from langchain_throw.runtime.containers import room_in_container
 from tests.checkpoints import engine_on, save_tiny_checkpoint
 
@@ -62,10 +62,37 @@ def test_loading_leaves_a_macs_quantized_engine_alone(tmp_path, monkeypatch):
     assert engine_on(save_tiny_checkpoint(tmp_path), dtype=None).backend.model.dtype != "int8"
 
 
-def test_int8_is_not_chosen_once_torch_has_removed_it(monkeypatch):
-    monkeypatch.delattr(torch, "quantize_per_channel")
-    assert not linears.Int8Linear.is_available()
+def test_int8_is_not_chosen_on_x86_once_torch_has_removed_it(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True})
+    monkeypatch.delattr(torch, "_make_per_channel_quantized_tensor")
     assert devices.choose_dtype(None, torch.device("cpu"), suits_int8=True) != "int8"
+
+
+@pytest.mark.parametrize(
+    ("has_kleidi", "has_dot", "dtype"),
+    [(True, True, "int8"), (True, False, "float32"), (False, True, "float32")],
+)
+def test_arm_gets_int8_only_where_its_kernel_is_fast(monkeypatch, has_kleidi, has_dot, dtype):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"neon": True, "dot": has_dot})
+    monkeypatch.setattr(torch.backends.kleidiai, "is_available", lambda: has_kleidi)
+    assert devices.choose_dtype(None, torch.device("cpu"), suits_int8=True) == dtype
+
+
+def test_float32_keeps_off_fbgemm_on_arm_where_it_can_crash(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"neon": True, "dot": True})
+    assert not linears.HalfWeightLinear.is_available()
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 256), (1, 6, 256), (37, 256)])
+def test_the_kernel_for_arm_keeps_all_eight_bits_of_a_weight(shape):
+    """Other CPUs run torch's reference for it. These inputs need no rounding."""
+    draws = torch.Generator().manual_seed(0)
+    weights = torch.stack([torch.randperm(256, generator=draws) - 128 for _ in range(7)])
+    inputs = torch.randint(-128, 128, shape, generator=draws).float()
+    inputs[..., :2] = torch.tensor([-128, 127])
+    scales = 2.0 ** -torch.arange(7)
+    outputs = kernels.Kleidi(weights.char(), scales.double())(inputs.clone())
+    assert torch.equal(outputs, inputs @ weights.float().T * scales)
 
 
 @pytest.mark.parametrize(("capability", "dtype"), [((7, 5), "float16"), ((8, 0), "bfloat16")])

@@ -9,12 +9,12 @@ import torch
 from langchain_throw import ThrowReasoner
 from langchain_throw.models.cache import ModelCache
 from langchain_throw.runtime.cache import KVTree
-from langchain_throw.runtime.linears import Int8Linear
+from langchain_throw.runtime.int8 import Int8Linear
 from langchain_throw.runtime.loading import Loader, Weights
 from langchain_throw.runtime.model import TreeModel
 from tests.checkpoints import save_tiny_checkpoint
 
-needs_int8 = pytest.mark.skipif(not Int8Linear.is_available(), reason="needs x86 with AVX2")
+needs_int8 = pytest.mark.skipif(not Int8Linear.is_available(), reason="this CPU has no int8 kernel")
 
 
 @pytest.fixture

@@ -20,7 +20,8 @@ from langchain_throw.runtime import fusion
 from langchain_throw.runtime.attention import attend
 from langchain_throw.runtime.cache import KVTree
 from langchain_throw.runtime.checkpoints import Checkpoint
-from langchain_throw.runtime.linears import Bfloat16Linear, Int8Linear
+from langchain_throw.runtime.int8 import Int8Linear
+from langchain_throw.runtime.linears import Bfloat16Linear
 from langchain_throw.runtime.model import _fuse_norms
 from langchain_throw.runtime.sampling import sample_tokens
 from langchain_throw.scheduling.driver import run_searches
@@ -97,7 +98,7 @@ def test_questions_that_share_an_instruction_get_the_logits_that_they_would_alon
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "int8"])
 def test_narrow_formats_stay_close(tmp_path, dtype, device):
     if dtype == "int8" and not (device == "cpu" and Int8Linear.is_available()):
-        pytest.skip("int8 needs an x86 CPU")
+        pytest.skip("this CPU has no int8 kernel")
     name = save_tiny_checkpoint(tmp_path, "qwen2")
     ours, stock = logits_through_forks_and_prunes(
         engine_on(name, device, dtype).backend.model, name
@@ -105,7 +106,7 @@ def test_narrow_formats_stay_close(tmp_path, dtype, device):
     assert (ours - stock).norm() < 0.06 * stock.norm()
 
 
-@pytest.mark.skipif(not Int8Linear.is_available(), reason="int8 needs an x86 CPU")
+@pytest.mark.skipif(not Int8Linear.is_available(), reason="this CPU has no int8 kernel")
 @on_each_architecture
 def test_fused_projections_change_no_bit(tmp_path, monkeypatch, architecture, features):
     def logits(folder):
