@@ -1,4 +1,4 @@
-"""The default search beside a full vote of 8, on the same solutions.
+"""The default search beside a full vote of 8, and beside itself with shuffled scores.
 
     python -m tests.benchmarks.vote record gsm8k.jsonl
     python -m tests.benchmarks.vote report gsm8k.jsonl math500.jsonl
@@ -8,9 +8,16 @@ vote. A draw goes to the answer that was given first, so four that agree from th
 """
 
 import argparse
+import math
+import random
 from collections import Counter
+from functools import partial
 from pathlib import Path
+from statistics import fmean
 
+from langchain_throw.evaluation.columns import Problem
+from langchain_throw.evaluation.intervals import difference_interval
+from langchain_throw.evaluation.records import is_right
 from langchain_throw.evaluation.replay import replay_pool
 from langchain_throw.search.baselines import SampleAndSelect
 from langchain_throw.search.selection import Vote
@@ -18,11 +25,17 @@ from tests.benchmarks.accuracy import (
     VARIANTS,
     FurtherSamples,
     pool_of,
+    read_recording,
     record,
     recording_path,
+    replay,
+    show,
+    until_replayable,
 )
 from tests.benchmarks.calibration import rows_of
+from tests.benchmarks.ratios import speed_up
 
+DEFAULT = VARIANTS["default"]
 N = 8
 
 
@@ -49,14 +62,75 @@ def until_decided(row, samples):
     return FurtherSamples(len(samples), len(samples) + more) if more else None
 
 
+def full_vote(row, samples):
+    """Its answer and tokens. Solutions that could not change it count at the others' length."""
+    if until_decided(row, samples):
+        raise SystemExit(f"The vote on {row['id']} is not decided. Run `record`.")
+    branches = branches_of(row, samples)
+    winner = winner_of([branch.vote for branch in branches])
+    answer = next((branch.answer for branch in branches if branch.vote == winner), None)
+    return answer, N * fmean(branch.length for branch in branches)
+
+
+def search(row, samples):
+    if not (result := replay(row, samples, DEFAULT)):
+        raise SystemExit(f"The search on {row['id']} needs more solutions. Run `record`.")
+    return result.answer, result.usage.policy_tokens
+
+
+def shuffled(recorded, row, samples):
+    """Each solution takes the score of a random problem's first one, spread over its steps."""
+    donors, draws = [recorded[key][0] for key in sorted(recorded)], random.Random(row["id"])
+
+    def rescored(sample):
+        score, steps = math.prod(draws.choice(donors)["scores"]), len(sample["steps"])
+        return sample | {"scores": [score ** (1 / steps)] * steps}
+
+    return [*map(rescored, samples)]
+
+
+def until_comparable(recorded, row, samples):
+    return until_decided(row, samples) or until_replayable(
+        DEFAULT, row, shuffled(recorded, row, samples)
+    )
+
+
+def outcomes(rows, recorded):
+    """For each problem and side: whether it was right, and its tokens."""
+    for row in rows:
+        problem, samples = Problem(row["problem"], row["answer"]), recorded[row["id"]]
+        sides = {
+            "The default": search(row, samples),
+            "A vote of 8": full_vote(row, samples),
+            "Shuffled scores": search(row, shuffled(recorded, row, samples)),
+        }
+        yield {side: (is_right(answer, problem), cost) for side, (answer, cost) in sides.items()}
+
+
+def report(name, problems):
+    columns = {side: zip(*(each[side] for each in problems), strict=True) for side in problems[0]}
+    own_grades, own_tokens = columns.pop("The default")
+    show(f"{name}, the default, on {fmean(own_tokens):.0f} tokens", own_grades)
+    for side, (grades, tokens) in columns.items():
+        show(f"  {side}, on {fmean(tokens):.0f} tokens", grades)
+        gains = [own - other for own, other in zip(own_grades, grades, strict=True)]
+        show("    The default's gain", gains, difference_interval)
+        print(f"    The default's share of its tokens: {speed_up(own_tokens, tokens)}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("command", choices=["record", "report"])
     parser.add_argument("files", type=Path, nargs="+")
-    flags = parser.parse_args()
-    for path in flags.files if flags.command == "record" else ():
-        recording = recording_path(path.stem, "default")
-        record(recording, rows_of(path), VARIANTS["default"], until_decided)
+    flags, everything = parser.parse_args(), []
+    for path in flags.files:
+        rows, recording = rows_of(path), recording_path(path.stem, "default")
+        if flags.command == "record":
+            record(recording, rows, DEFAULT, partial(until_comparable, read_recording(recording)))
+        report(path.stem, problems := [*outcomes(rows, read_recording(recording))])
+        everything += problems
+    if flags.files[1:]:
+        report("All", everything)
 
 
 if __name__ == "__main__":
