@@ -1,7 +1,8 @@
 """Fit a head so that the product of a solution's step scores predicts whether it is right."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch.nn.functional import logsigmoid
@@ -16,8 +17,16 @@ _STATE_PENALTY = 500.0
 _STATISTIC_PENALTY = 1.0
 _ITERATIONS = 60
 
-Weights = tuple[torch.Tensor, torch.Tensor]
-"""A head's weight and bias."""
+StepLogits = Callable[[torch.Tensor], torch.Tensor]
+"""From the features of steps, the log-odds of their scores."""
+
+
+class Weights(NamedTuple):
+    weight: torch.Tensor
+    bias: torch.Tensor
+
+    def __call__(self, features: torch.Tensor) -> torch.Tensor:
+        return features.float() @ self.weight + self.bias
 
 
 @dataclass(frozen=True)
@@ -33,15 +42,33 @@ class Siblings:
         grades = [records.is_right(each.answer, problem) for each in solutions]
         return cls([each.features for each in solutions], torch.tensor(grades))
 
-    def scores(self, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-        return torch.stack([(f.float() @ weight + bias).sigmoid().prod() for f in self.features])
+    def scores(self, logits_of: StepLogits) -> torch.Tensor:
+        return torch.stack([logits_of(steps).sigmoid().prod() for steps in self.features])
 
 
-def fit_weights(problems: Sequence[Siblings], ranking: float = 0.0) -> Weights:
-    """`ranking` is off because it has shown no gain on `smol3`'s solutions."""
+class Loss:
+    """The log loss of the solutions' scores, summed."""
+
+    def __init__(self, problems: Sequence[Siblings]) -> None:
+        lengths = [len(steps) for each in problems for steps in each.features]
+        self._solution_of_step = torch.repeat_interleave(torch.tensor(lengths))
+        self._is_right = torch.cat([each.is_right for each in problems])
+
+    def __call__(self, step_logits: torch.Tensor) -> torch.Tensor:
+        return -torch.where(self._is_right, *self.log_chances(step_logits)).sum()
+
+    def log_chances(self, step_logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Of each solution's being right, and of its being wrong."""
+        log_right = step_logits.new_zeros(len(self._is_right))
+        log_right = log_right.index_add(0, self._solution_of_step, logsigmoid(step_logits))
+        log_right = log_right.clamp(max=-1e-6)
+        return log_right, torch.log(-torch.expm1(log_right))
+
+
+def fit_weights(problems: Sequence[Siblings], loss_kind: type[Loss] = Loss) -> Weights:
     solutions = [steps for each in problems for steps in each.features]
     features = torch.cat(solutions).float()
-    loss_of = Loss(problems, ranking)
+    loss_of = loss_kind(problems)
     spread, mean = torch.std_mean(features, dim=0)
     penalty = torch.full_like(mean, _STATE_PENALTY)
     penalty[-STATISTICS:] = _STATISTIC_PENALTY
@@ -63,30 +90,4 @@ def fit_weights(problems: Sequence[Siblings], ranking: float = 0.0) -> Weights:
 
     optimizer.step(loss)
     unscaled = weight.detach() / scale
-    return unscaled, bias.detach() - unscaled @ mean
-
-
-class Loss:
-    """Each solution's log loss, plus `ranking` times that of putting right siblings first."""
-
-    def __init__(self, problems: Sequence[Siblings], ranking: float) -> None:
-        lengths = [len(steps) for each in problems for steps in each.features]
-        self._solution_of_step = torch.repeat_interleave(torch.tensor(lengths))
-        self._is_right = torch.cat([each.is_right for each in problems])
-        numbers = torch.arange(len(lengths)).split([len(each.is_right) for each in problems])
-        pairs = [
-            torch.cartesian_prod(own[each.is_right], own[~each.is_right])
-            for own, each in zip(numbers, problems, strict=True)
-        ]
-        self._pairs = torch.cat(pairs)
-        # A problem counts once, however many pairs it has.
-        self._pair_weights = ranking * torch.cat([torch.ones(len(p)) / len(p) for p in pairs])
-
-    def __call__(self, step_logits: torch.Tensor) -> torch.Tensor:
-        log_right = step_logits.new_zeros(len(self._is_right))
-        log_right = log_right.index_add(0, self._solution_of_step, logsigmoid(step_logits))
-        log_right = log_right.clamp(max=-1e-6)
-        log_wrong = torch.log(-torch.expm1(log_right))
-        right, wrong = (log_right - log_wrong)[self._pairs].unbind(1)
-        outcomes = torch.where(self._is_right, log_right, log_wrong).sum()
-        return -outcomes - self._pair_weights @ logsigmoid(right - wrong)
+    return Weights(unscaled, bias.detach() - unscaled @ mean)

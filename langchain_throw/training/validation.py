@@ -6,7 +6,7 @@ from statistics import fmean
 
 import torch
 
-from langchain_throw.training.fitting import Siblings, Weights, fit_weights
+from langchain_throw.training.fitting import Siblings, StepLogits, fit_weights
 
 FOLDS = 5
 
@@ -37,14 +37,14 @@ class Report:
 
 
 def cross_validate(
-    problems: Sequence[Siblings], fit: Callable[[Sequence[Siblings]], Weights] = fit_weights
+    problems: Sequence[Siblings], fit: Callable[[Sequence[Siblings]], StepLogits] = fit_weights
 ) -> list[torch.Tensor]:
     """Each problem's scores, from a head that was fitted without it."""
     heads = [
         fit([each for index, each in enumerate(problems) if index % FOLDS != fold])
         for fold in range(FOLDS)
     ]
-    return [each.scores(*heads[index % FOLDS]) for index, each in enumerate(problems)]
+    return [each.scores(heads[index % FOLDS]) for index, each in enumerate(problems)]
 
 
 def aucs_within(scores: Iterable[torch.Tensor], grades: Iterable[torch.Tensor]) -> list[float]:

@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.functional import logsigmoid
 
 from langchain_throw.answers.assumptions import answer_to
 from langchain_throw.assembly.engine import Engine
@@ -29,7 +30,7 @@ from langchain_throw.scorers.confidence import digit_tokens
 from langchain_throw.scorers.head import STATISTICS, step_features
 from langchain_throw.training.fitting import Loss, Siblings, fit_weights
 from langchain_throw.training.samples import SampleStore, sample_into
-from langchain_throw.training.validation import FOLDS, auc, aucs_within, cross_validate
+from langchain_throw.training.validation import auc, aucs_within, cross_validate
 from tests.benchmarks import packed_features
 from tests.benchmarks.accuracy import BRANCHES, as_sample, read_recording, recording_path, save
 from tests.benchmarks.calibration import rows_of
@@ -100,41 +101,57 @@ def with_states(problems, *names):
     return [Siblings([*map(select, each.features)], each.is_right) for each in problems]
 
 
-def mlp_scores(problems):
-    """As `cross_validate`, with one hidden layer."""
+class RankingLoss(Loss):
+    """It adds the log loss of putting each right solution before each wrong sibling."""
+
+    def __init__(self, problems):
+        super().__init__(problems)
+        sizes = [len(each.is_right) for each in problems]
+        pairs = [
+            torch.cartesian_prod(own[each.is_right], own[~each.is_right])
+            for own, each in zip(torch.arange(sum(sizes)).split(sizes), problems, strict=True)
+        ]
+        self._pairs = torch.cat(pairs)
+        # A problem counts as ten solutions, however many pairs it has.
+        self._weights = 10 * torch.cat([torch.ones(len(each)) / len(each) for each in pairs])
+
+    def __call__(self, step_logits):
+        right, wrong = torch.sub(*self.log_chances(step_logits))[self._pairs].unbind(1)
+        return super().__call__(step_logits) - self._weights @ logsigmoid(right - wrong)
+
+
+def fit_mlp(problems):
     torch.manual_seed(0)
-    scores = [None] * len(problems)
-    for fold in range(FOLDS):
-        train = [each for index, each in enumerate(problems) if index % FOLDS != fold]
-        features = torch.cat([steps for each in train for steps in each.features])
-        spread, mean = torch.std_mean(features, dim=0)
-        features, loss = (features - mean) / spread, Loss(train, ranking=0)
-        mlp = nn.Sequential(nn.Linear(len(mean), 32), nn.GELU(), nn.Dropout(), nn.Linear(32, 1))
-        nn.init.constant_(mlp[-1].bias, 3)
-        optimizer = torch.optim.AdamW(mlp.parameters(), 3e-4, weight_decay=1)
-        for _ in range(40):
-            optimizer.zero_grad()
-            loss(mlp(features)[:, 0]).backward()
-            optimizer.step()
-        mlp.eval().requires_grad_(False)
-        for index in range(fold, len(problems), FOLDS):
-            logits = (mlp((steps - mean) / spread) for steps in problems[index].features)
-            scores[index] = torch.stack([each.sigmoid().prod() for each in logits])
-    return scores
+    features, loss = torch.cat([s for each in problems for s in each.features]), Loss(problems)
+    spread, mean = torch.std_mean(features, dim=0)
+    mlp = nn.Sequential(nn.Linear(len(mean), 32), nn.GELU(), nn.Dropout(), nn.Linear(32, 1))
+    nn.init.constant_(mlp[-1].bias, 3)
+
+    def logits_of(steps):
+        return mlp((steps - mean) / spread)[:, 0]
+
+    optimizer = torch.optim.AdamW(mlp.parameters(), 3e-4, weight_decay=1)
+    for _ in range(40):
+        optimizer.zero_grad()
+        loss(logits_of(features)).backward()
+        optimizer.step()
+    mlp.eval().requires_grad_(False)
+    return logits_of
 
 
 def compare(paths):
     problems, confidences = zip(*recorded_problems(paths), strict=True)
     grades, usual = [each.is_right for each in problems], with_states(problems, ("all", 24))
     print(f"{sum(map(len, grades))} solutions to {len(grades)} problems")
+    fit_ranking = partial(fit_weights, loss_kind=RankingLoss)
     ways = {
         "confidence": lambda: confidences,
         "No states": lambda: cross_validate(with_states(problems)),
         "Layer 24": lambda: cross_validate(usual),
         "Layers 24 and 30": lambda: cross_validate(with_states(problems, *STATES[2:])),
         "Layer 24, digits": lambda: cross_validate(with_states(problems, ("digits", 24))),
-        "Layer 24, ranking": lambda: cross_validate(usual, partial(fit_weights, ranking=10)),
-        "Layer 24, an MLP": lambda: mlp_scores(usual),
+        "Layer 24, ranking": lambda: cross_validate(usual, fit_ranking),
+        "Layer 24, an MLP": lambda: cross_validate(usual, fit_mlp),
     }
     for name, way in ways.items():
         show_aucs(name, way(), grades)

@@ -4,6 +4,8 @@ Each kind of state is reduced to its main principal components, which are rounde
 steps to be packed fix the components. Later ones go in further files.
 """
 
+from functools import cache
+
 import numpy as np
 import torch
 
@@ -55,6 +57,7 @@ def _fit_basis(states):
     np.savez_compressed(BASIS, mean=mean, levels=levels, scale=step / _BASIS_LEVELS)
 
 
+@cache
 def _read_basis():
     stored = {name: torch.tensor(array) for name, array in np.load(BASIS).items()}
     return stored["mean"], stored["levels"] * stored["scale"]

@@ -58,7 +58,7 @@ def test_fitting_finds_the_bad_step_from_final_answers_alone():
         steps[torch.randint(len(steps), ()), :20] += 0 if right else 2
     starts = range(0, 1000, 4)
     weights = fit_weights([Siblings(solutions[i : i + 4], is_right[i : i + 4]) for i in starts])
-    scores = Siblings(solutions[1000:], is_right[1000:]).scores(*weights)
+    scores = Siblings(solutions[1000:], is_right[1000:]).scores(weights)
     assert auc(scores, is_right[1000:]) > 0.9
     assert scores.mean().item() == pytest.approx(0.5, abs=0.1)
 
@@ -70,7 +70,7 @@ def test_validation_gives_no_credit_for_remembering_a_problem():
         for index in range(100)
     ]
     weights = fit_weights(problems)
-    assert Report.of(problems, [each.scores(*weights) for each in problems]).auc > 0.99
+    assert Report.of(problems, [each.scores(weights) for each in problems]).auc > 0.99
     assert Report.of(problems, cross_validate(problems)).auc < 0.7
 
 
