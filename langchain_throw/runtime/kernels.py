@@ -72,7 +72,7 @@ def row_peaks(rows: torch.Tensor) -> torch.Tensor:
 
 
 def has_fbgemm(*operators: str) -> bool:
-    """torch lists it on Arm too, where it uses instructions that not every CPU has."""
+    """torch lists it on Arm too, where it narrows inputs to 16 bits and crashes a Neoverse N1."""
     if not torch.cpu.get_capabilities().get("avx2"):
         return False
     engines = getattr(getattr(torch.backends, "quantized", None), "supported_engines", ())
