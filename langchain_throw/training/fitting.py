@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch.nn.functional import logsigmoid
@@ -21,7 +20,8 @@ StepLogits = Callable[[torch.Tensor], torch.Tensor]
 """From the features of steps, the log-odds of their scores."""
 
 
-class Weights(NamedTuple):
+@dataclass(frozen=True)
+class Weights:
     weight: torch.Tensor
     bias: torch.Tensor
 

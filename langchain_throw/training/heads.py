@@ -76,6 +76,6 @@ class HeadTraining:
                 "problems that the model sometimes solves. The samples are kept."
             )
         store, backbone = self._store, self._engine.plan.model
-        weight, bias = fit_weights(problems)
-        Head(weight, bias, store.layers, backbone, store.fingerprint).save(self._out)
+        fitted = fit_weights(problems)
+        Head(fitted.weight, fitted.bias, store.layers, backbone, store.fingerprint).save(self._out)
         return Report.of(problems, cross_validate(problems))
