@@ -51,9 +51,18 @@ def _doubt(tokens: Sequence[Token]) -> list[float]:
 
 
 @dataclass(frozen=True)
-class Head(Scorer):
+class Weights:
     weight: torch.Tensor
     bias: torch.Tensor
+
+    def __call__(self, features: torch.Tensor) -> torch.Tensor:
+        """From the features of steps, the log-odds of their scores."""
+        return features.float() @ self.weight + self.bias
+
+
+@dataclass(frozen=True)
+class Head(Scorer):
+    weights: Weights
     layers: tuple[int, ...]
     backbone: str
     fingerprint: str
@@ -65,13 +74,10 @@ class Head(Scorer):
         return self.layers
 
     def score(self, steps: NewSteps) -> list[StepScore]:
-        return [
-            StepScore(float(self.step_scores(step_features(tokens))) if sampled(tokens) else 1.0)
-            for _, tokens in steps
-        ]
+        return [StepScore(self._score(tokens) if sampled(tokens) else 1.0) for _, tokens in steps]
 
-    def step_scores(self, features: torch.Tensor) -> torch.Tensor:
-        return (features.float() @ self.weight + self.bias).sigmoid()
+    def _score(self, tokens: Sequence[Token]) -> float:
+        return float(self.weights(step_features(tokens)).sigmoid())
 
     def check_backbone(self, name: str, fingerprint: str) -> None:
         if fingerprint != self.fingerprint:
@@ -82,9 +88,10 @@ class Head(Scorer):
 
     def check_shape(self, layers: int, hidden_size: int) -> None:
         has_layers = all(layer in range(1, layers + 1) for layer in self.layers)
-        shapes = self.weight.shape, self.bias.numel()
+        weight, bias = self.weights.weight, self.weights.bias
+        shapes = weight.shape, bias.numel()
         fits = has_layers and shapes == ((len(self.layers) * hidden_size + STATISTICS,), 1)
-        if not (fits and (self.weight + self.bias).isfinite().all()):
+        if not (fits and (weight + bias).isfinite().all()):
             raise ModelLoadError("This PRM head is damaged. Copy it again, or refit it.")
 
     def save(self, path: Path) -> None:
@@ -95,7 +102,9 @@ class Head(Scorer):
             "backbone_fingerprint": self.fingerprint,
             "layers": json.dumps(self.layers),
         }
-        HEAD_FILE.write(path, save({"weight": self.weight, "bias": self.bias}, metadata))
+        HEAD_FILE.write(
+            path, save({"weight": self.weights.weight, "bias": self.weights.bias}, metadata)
+        )
 
     @classmethod
     def load(cls, name: str) -> Head:
@@ -110,8 +119,7 @@ class Head(Scorer):
                         f"version {FORMAT_VERSION}. Upgrade langchain-throw."
                     )
                 return cls(
-                    weight=file.get_tensor("weight").clone(),
-                    bias=file.get_tensor("bias").clone(),
+                    Weights(file.get_tensor("weight").clone(), file.get_tensor("bias").clone()),
                     layers=tuple(json.loads(metadata["layers"])),
                     backbone=metadata["backbone"],
                     fingerprint=metadata["backbone_fingerprint"],

@@ -8,7 +8,7 @@ from torch.nn.functional import logsigmoid
 
 from langchain_throw.evaluation import records
 from langchain_throw.evaluation.columns import Problem
-from langchain_throw.scorers.head import STATISTICS
+from langchain_throw.scorers.head import STATISTICS, Weights
 from langchain_throw.training.samples import Solution
 
 # Weight decay on standardised features, against a loss that is summed over solutions.
@@ -18,15 +18,6 @@ _ITERATIONS = 60
 
 StepLogits = Callable[[torch.Tensor], torch.Tensor]
 """From the features of steps, the log-odds of their scores."""
-
-
-@dataclass(frozen=True)
-class Weights:
-    weight: torch.Tensor
-    bias: torch.Tensor
-
-    def __call__(self, features: torch.Tensor) -> torch.Tensor:
-        return features.float() @ self.weight + self.bias
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from langchain_throw.policies.draft_tables import DraftTable
 from langchain_throw.policies.local import LocalBackend
 from langchain_throw.scorers.head import Head
 from langchain_throw.training.fitting import Siblings, fit_weights
-from langchain_throw.training.samples import SampleStore, sample_into
+from langchain_throw.training.samples import SampleStore, Screening, sample_into
 from langchain_throw.training.validation import FOLDS, Report, cross_validate
 
 # On SmolLM2 this depth did best, and a second layer added nothing.
@@ -54,7 +54,7 @@ class HeadTraining:
         missing = [question for question in self.questions if question not in self._store]
         stored = len(self.questions) - len(missing)
         yield stored
-        for _ in sample_into(self._store, self._engine, missing):
+        for _ in sample_into(self._store, self._engine, missing, Screening(self._store.n)):
             stored += 1
             yield stored
 
@@ -76,6 +76,5 @@ class HeadTraining:
                 "problems that the model sometimes solves. The samples are kept."
             )
         store, backbone = self._store, self._engine.plan.model
-        fitted = fit_weights(problems)
-        Head(fitted.weight, fitted.bias, store.layers, backbone, store.fingerprint).save(self._out)
+        Head(fit_weights(problems), store.layers, backbone, store.fingerprint).save(self._out)
         return Report.of(problems, cross_validate(problems))

@@ -24,6 +24,7 @@ from langchain_throw.search.events import Event
 from langchain_throw.search.protocols import NewSteps, Question, Scorer, StepScore, Token, sampled
 from langchain_throw.search.selection import Vote, count_votes
 from langchain_throw.search.stages import finish, run_stage
+from langchain_throw.search.strategies import Strategy
 
 FORMAT_VERSION = 1
 _FIRST_FIELDS = ("messages", "temperature", "max_tokens", "seed", "stop")
@@ -101,11 +102,14 @@ class Screening:
         return self.n
 
     def run(self, branches: list[Branch]) -> Iterator[Command | Event]:
-        first, rest, vote = branches[:2], branches[2:], Vote(weighted=False)
-        yield from run_stage(1, first, math.inf, vote, bound=None)
+        yield from self.screen(branches)
+        yield from finish(2, branches, Vote(weighted=False), early_stop=False, bounded=False)
+
+    def screen(self, branches: list[Branch]) -> Iterator[Command | Event]:
+        first, rest = branches[:2], branches[2:]
+        yield from run_stage(1, first, math.inf, Vote(weighted=False), bound=None)
         if len(first) in count_votes(first).values():
             yield Stop(rest)
-        yield from finish(2, branches, vote, early_stop=False, bounded=False)
 
 
 class _FeatureRecorder(Scorer):
@@ -126,6 +130,9 @@ class _FeatureRecorder(Scorer):
         # With these scores, the samples can also be replayed.
         return ConfidenceScorer().score(steps)
 
+    def fork(self, parent: Branch, child: Branch) -> None:
+        self._features[child] = [*self._features[parent]]
+
     def take(self, branch: Branch) -> Solution:
         steps = [(step.text, step.tokens) for step in branch.steps]
         return Solution(steps, branch.answer, torch.stack(self._features.pop(branch)))
@@ -135,13 +142,15 @@ def sample_into(
     store: SampleStore,
     engine: Engine,
     questions: Sequence[Question],
+    strategy: Strategy,
     features_of: StepFeatures = step_features,
 ) -> Iterator[tuple[Question, list[Branch]]]:
     """Sample each of the distinct questions, and yield it once it is safely stored."""
-    recorder, strategy = _FeatureRecorder(store.layers, features_of), Screening(store.n)
+    recorder = _FeatureRecorder(store.layers, features_of)
     jobs = (replace(engine.job(each), strategy=strategy, scorer=recorder) for each in questions)
     for job, report in run_searches(jobs):
         if isinstance(report, Result):
             finished = [branch for branch in report.branches if branch.status == "finished"]
+            finished.sort(key=lambda branch: branch.path)
             store.write(job.question, [*map(recorder.take, finished)])
             yield job.question, finished

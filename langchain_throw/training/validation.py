@@ -10,6 +10,8 @@ from langchain_throw.training.fitting import Siblings, StepLogits, fit_weights
 
 FOLDS = 5
 
+Fit = Callable[[Sequence[Siblings]], StepLogits]
+
 
 @dataclass(frozen=True)
 class Report:
@@ -36,15 +38,17 @@ class Report:
         )
 
 
-def cross_validate(
-    problems: Sequence[Siblings], fit: Callable[[Sequence[Siblings]], StepLogits] = fit_weights
-) -> list[torch.Tensor]:
-    """Each problem's scores, from a head that was fitted without it."""
+def held_out_heads(problems: Sequence[Siblings], fit: Fit = fit_weights) -> list[StepLogits]:
+    """For each problem, a head that was fitted without it."""
     heads = [
         fit([each for index, each in enumerate(problems) if index % FOLDS != fold])
         for fold in range(FOLDS)
     ]
-    return [each.scores(heads[index % FOLDS]) for index, each in enumerate(problems)]
+    return [heads[index % FOLDS] for index in range(len(problems))]
+
+
+def cross_validate(problems: Sequence[Siblings], fit: Fit = fit_weights) -> list[torch.Tensor]:
+    return [*map(Siblings.scores, problems, held_out_heads(problems, fit), strict=True)]
 
 
 def aucs_within(scores: Iterable[torch.Tensor], grades: Iterable[torch.Tensor]) -> list[float]:

@@ -59,7 +59,7 @@ def as_sample(branch):
         "scores": [round(step.score, 6) for step in branch.steps],
         "step_tokens": [step.tokens for step in branch.steps],
         "finish_reason": branch.finish_reason,
-    }
+    } | ({"is_further_fork": True} if any(branch.path[1:]) else {})
 
 
 def save(path, key, samples):
@@ -116,7 +116,9 @@ def until_replayable(options, row, samples):
 
 
 def pool_of(row, samples):
-    return Pool(0, Problem(row["problem"], row["answer"]), [Sample(**each) for each in samples])
+    """One fork of a start is a solution like any other, but a further one is not independent."""
+    independent = [Sample(**each) for each in samples if "is_further_fork" not in each]
+    return Pool(0, Problem(row["problem"], row["answer"]), independent)
 
 
 def replay(row, samples, options):

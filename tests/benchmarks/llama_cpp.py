@@ -13,7 +13,7 @@ import gzip
 import json
 import re
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import product
@@ -35,6 +35,7 @@ from langchain_throw.evaluation.problems import read_problems
 from langchain_throw.evaluation.records import is_right
 from tests.benchmarks.accuracy import show
 from tests.benchmarks.ratios import speed_up
+from tests.benchmarks.vote import winner_of
 
 SAMPLING = {"temperature": 0.7, "top_p": 1, "max_tokens": SMOL3.max_tokens, "seed": 0}
 EXTRA = {"top_k": 0, "min_p": 0, "chat_template_kwargs": {"enable_thinking": False}}
@@ -72,8 +73,7 @@ def grade(row, problem):
         closing = NUMBER.findall(text.strip().rpartition("\n")[2])
         likeliest = [each for each in closing if is_right(each, problem)] or closing
         answers += filter(None, [extract_answer(text) or next(reversed(likeliest), None)])
-    votes = Counter(map(canonical_answers(answers).get, answers))
-    return is_right(max(votes, key=votes.get, default=None), problem)
+    return is_right(winner_of(map(canonical_answers(answers).get, answers)), problem)
 
 
 def ours(reasoner, question):

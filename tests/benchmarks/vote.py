@@ -64,10 +64,10 @@ def until_decided(row, samples):
 
 def full_vote(row, samples):
     """Its answer and tokens. Solutions that could not change it count at the others' length."""
-    if until_decided(row, samples):
-        raise SystemExit(f"The vote on {row['id']} is not decided. Run `record`.")
     branches = branches_of(row, samples)
-    winner = winner_of([branch.vote for branch in branches])
+    if not is_decided(votes := [branch.vote for branch in branches]):
+        raise SystemExit(f"The vote on {row['id']} is not decided. Run `record`.")
+    winner = winner_of(votes)
     answer = next((branch.answer for branch in branches if branch.vote == winner), None)
     return answer, N * fmean(branch.length for branch in branches)
 
@@ -78,31 +78,36 @@ def search(row, samples):
     return result.answer, result.usage.policy_tokens
 
 
-def shuffled(recorded, row, samples):
+def donors_of(recorded):
+    return [math.prod(recorded[key][0]["scores"]) for key in sorted(recorded)]
+
+
+def shuffled(donors, row, samples):
     """Each solution takes the score of a random problem's first one, spread over its steps."""
-    donors, draws = [recorded[key][0] for key in sorted(recorded)], random.Random(row["id"])
+    draws = random.Random(row["id"])
 
     def rescored(sample):
-        score, steps = math.prod(draws.choice(donors)["scores"]), len(sample["steps"])
+        score, steps = draws.choice(donors), len(sample["steps"])
         return sample | {"scores": [score ** (1 / steps)] * steps}
 
     return [*map(rescored, samples)]
 
 
-def until_comparable(recorded, row, samples):
+def until_comparable(donors, row, samples):
     return until_decided(row, samples) or until_replayable(
-        DEFAULT, row, shuffled(recorded, row, samples)
+        DEFAULT, row, shuffled(donors, row, samples)
     )
 
 
 def outcomes(rows, recorded):
     """For each problem and side: whether it was right, and its tokens."""
+    donors = donors_of(recorded)
     for row in rows:
         problem, samples = Problem(row["problem"], row["answer"]), recorded[row["id"]]
         sides = {
             "The default": search(row, samples),
             "A vote of 8": full_vote(row, samples),
-            "Shuffled scores": search(row, shuffled(recorded, row, samples)),
+            "Shuffled scores": search(row, shuffled(donors, row, samples)),
         }
         yield {side: (is_right(answer, problem), cost) for side, (answer, cost) in sides.items()}
 
@@ -126,7 +131,8 @@ def main():
     for path in flags.files:
         rows, recording = rows_of(path), recording_path(path.stem, "default")
         if flags.command == "record":
-            record(recording, rows, DEFAULT, partial(until_comparable, read_recording(recording)))
+            donors = donors_of(read_recording(recording))
+            record(recording, rows, DEFAULT, partial(until_comparable, donors))
         report(path.stem, problems := [*outcomes(rows, read_recording(recording))])
         everything += problems
     if flags.files[1:]:

@@ -5,16 +5,21 @@ import torch
 from safetensors.torch import save_file
 
 from langchain_throw import ThrowReasoner
+from langchain_throw.assembly.engine import Engine
 from langchain_throw.config.options import Options
+from langchain_throw.config.plan import Plan
 from langchain_throw.config.presets import SMOL
 from langchain_throw.errors import InputError, ModelLoadError
 from langchain_throw.evaluation.columns import Problem
 from langchain_throw.evaluation.recordings import Pool, Sample
 from langchain_throw.evaluation.replay import replay_pool
 from langchain_throw.scorers import head
+from langchain_throw.search.selection import HighestScore
+from langchain_throw.search.settings import ThrowSettings
+from langchain_throw.search.strategies import Throw
 from langchain_throw.training.fitting import Siblings, fit_weights
 from langchain_throw.training.heads import HeadTraining
-from langchain_throw.training.samples import Screening
+from langchain_throw.training.samples import SampleStore, Screening, sample_into
 from langchain_throw.training.validation import Report, auc, cross_validate
 
 PROBLEMS = [Problem(f"{index} + 1?", str(index + 1)) for index in range(6)]
@@ -92,6 +97,19 @@ def test_only_a_problem_whose_first_solutions_differ_gets_more(first, second, co
     result = replay_pool(Pool(0, PROBLEMS[0], samples), Screening(5))
     assert [b.status for b in result.branches].count("finished") == count
     assert result.usage.policy_tokens == 4 * count
+
+
+def test_a_fork_is_stored_with_the_features_of_its_start(tiny, tmp_path):
+    options = Options(model=tiny, seed=0, n=4, max_tokens=400, calculator=False, temperature=9)
+    engine, store = Engine(Plan.of(options)), SampleStore(tmp_path, "", (1,), 4)
+    settings = ThrowSettings(4, 0, k_easy=1, k_hard=1, branch_factor=2, stage1_tokens=200)
+    strategy = Throw(settings, HighestScore(), early_stop=False)
+    asked = [engine.plan.question([("user", "One and one?")])]
+    [(question, branches)] = sample_into(store, engine, asked, strategy)
+    first, second = (s for s, b in zip(store.read(question), branches, strict=True) if b.path[1:])
+    assert [len(each.features) for each in (first, second)] == [len(first.steps), len(second.steps)]
+    assert first.steps[0] == second.steps[0]
+    assert torch.equal(first.features[0], second.features[0])
 
 
 def training(tiny, out, problems=PROBLEMS, **fields):

@@ -17,7 +17,7 @@ from langchain_throw.runtime import memory
 from langchain_throw.runtime.cache import KVTree
 from langchain_throw.runtime.checkpoints import Checkpoint
 from langchain_throw.scorers.backbone_head import BackboneHead
-from langchain_throw.scorers.head import STATISTICS, Head
+from langchain_throw.scorers.head import STATISTICS, Head, Weights
 from langchain_throw.scorers.prm import Prm
 from langchain_throw.search.branches import Branch, Step
 from tests.checkpoints import engine_on, save_tiny_checkpoint
@@ -188,7 +188,7 @@ def test_a_head_on_its_own_backbone_scores_as_on_the_policys(tiny):
         tiny, n=4, max_tokens=150, stage1_tokens=60, hard_threshold=0, branch_factor=2, seed=0
     )
     torch.manual_seed(0)
-    head = Head(torch.randn(64 + STATISTICS) / 9, torch.ones(1), (2,), tiny, "")
+    head = Head(Weights(torch.randn(64 + STATISTICS) / 9, torch.ones(1)), (2,), tiny, "")
     job = engine.job(engine.plan.question([("user", "One and one?")]))
     free, copied = (
         engine.scheduler.solve(replace(job, scorer=scorer))

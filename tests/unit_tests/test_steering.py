@@ -156,12 +156,11 @@ def test_insertions_survive_drafts_limits_and_forks(tiny, monkeypatch, stage1_to
 
 
 def test_a_head_on_its_own_backbone_skips_inserted_tokens_too(tiny, server, tmp_path):
-    from langchain_throw.scorers.head import STATISTICS, Head
+    from langchain_throw.scorers.head import STATISTICS, Head, Weights
 
     fingerprint = engine_on(tiny).backend.model.fingerprint
-    Head(torch.ones(64 + STATISTICS) / 99, torch.ones(1), (2,), tiny, fingerprint).save(
-        head := tmp_path / "head.safetensors"
-    )
+    weights = Weights(torch.ones(64 + STATISTICS) / 99, torch.ones(1))
+    Head(weights, (2,), tiny, fingerprint).save(head := tmp_path / "head.safetensors")
     script(server, ("", "3*4="), ("= 12", ""), (ANSWER_REQUEST, "12}"))
     reply = ThrowReasoner(model=tiny, base_url=server.url, prm=head, n=1).invoke("?")
     assert reply.response_metadata["throw"]["answer"] == "12"
