@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ Drafts = Mapping[CachedSequence, Sequence[Guess]]
 
 # From this many new tokens a sequence, copying its slots out costs less than masking the others.
 _GATHER_TOKENS = 16
+# On a CPU it also does in a tree of this many times a sequence's slots.
+_GATHER_WIDTH = 16
 
 
 class Place(NamedTuple):
@@ -60,9 +63,9 @@ class _TreeRows:
 
 
 def _common_slots(trees: Sequence[KVTree]) -> int:
-    """How many first slots several trees all have from one origin."""
+    """How many first slots the trees all have from one origin."""
     first, *others = [tree.origin for tree in trees]
-    return first[1] if first and others and all(each == first for each in others) else 0
+    return first[1] if first and all(each == first for each in others) else 0
 
 
 class TreeBatch:
@@ -97,8 +100,9 @@ class TreeBatch:
         by_tree: dict[KVTree, list[Feed]] = defaultdict(list)
         for feed in feeds:
             by_tree[feed[0].tree].append(feed)
+        self._has_parts = can_attend_in_parts(device, dtype)
+        self._common = _common_slots([*by_tree]) if self._has_parts else 0
         self._trees = [self._lay_out(tree, each, drafts) for tree, each in by_tree.items()]
-        self._common = _common_slots([*by_tree]) if can_attend_in_parts(device, dtype) else 0
 
     def attend(
         self,
@@ -115,7 +119,7 @@ class TreeBatch:
         for part in self._trees:
             stored = part.tree.store(layer, keys_values[:, :, part.rows])
             blocks += [(block, stored) for block in part.blocks]
-        if self._common and window is None:
+        if self._common and blocks[1:] and window is None:
             self._attend_in_parts(asking, blocks, scale, answers)
             return out
         for block, stored in blocks:
@@ -130,7 +134,7 @@ class TreeBatch:
         scale: float,
         out: torch.Tensor,
     ) -> None:
-        """All rows read the common instruction in one product, and then each tree its own rest."""
+        """All rows read the common instruction in one product, and then each block its own rest."""
         start = self._common
         common, log_weights = attend_to_part(queries, blocks[0][1][:, :, :start], None, scale)
         for block, stored in blocks:
@@ -150,9 +154,15 @@ class TreeBatch:
         guessed = [row for each, _ in feeds for row in self._guess(each, drafts.get(each, ()))]
         rows = slice(start, len(self.tokens))
         tree.expect_dead(rows.stop - fed)
-        if not guessed and fed - start >= _GATHER_TOKENS * len(owners):
+        is_long = fed - start >= _GATHER_TOKENS * len(owners)
+        if not guessed and (is_long or self._is_wide(tree, owners)):
             return _TreeRows(tree, rows, [self._gathered(*owner) for owner in owners.items()])
         return _TreeRows(tree, rows, [self._masked(tree, rows, owners, guessed)])
+
+    def _is_wide(self, tree: KVTree, sequences: Iterable[CachedSequence]) -> bool:
+        """Masking grows with the square of the branches, and copying only with their number."""
+        own = fmean(len(each.slots) for each in sequences) - self._common
+        return self._has_parts and tree.size - self._common > _GATHER_WIDTH * own
 
     def _append(self, sequence: CachedSequence, tokens: Sequence[int]) -> range:
         """Return the rows that this sequence was the first to need."""

@@ -18,6 +18,7 @@ from langchain_throw.errors import ModelLoadError
 from langchain_throw.policies.randomness import random_key
 from langchain_throw.runtime import fusion
 from langchain_throw.runtime.attention import attend
+from langchain_throw.runtime.batch import TreeBatch
 from langchain_throw.runtime.cache import KVTree
 from langchain_throw.runtime.checkpoints import Checkpoint
 from langchain_throw.runtime.int8 import Int8Linear
@@ -92,6 +93,24 @@ def test_questions_that_share_an_instruction_get_the_logits_that_they_would_alon
     for text, rows in zip(texts, together.rows, strict=True):
         alone = model.forward([(KVTree().add_sequence(), instruction + text)]).final
         torch.testing.assert_close(together.final[rows], alone[-len(text) :], atol=1e-4, rtol=0)
+
+
+@on_each_architecture
+def test_many_branches_attend_to_their_own_slots_alone(
+    tmp_path, monkeypatch, architecture, features
+):
+    name = save_tiny_checkpoint(tmp_path, architecture, **features)
+    model = engine_on(name, "cpu", "float32").backend.model
+    instruction, origin, tree = list(range(5, 35)), KVTree(), KVTree()
+    model.forward([(origin.add_sequence(), instruction)])
+    texts = {tree.add_sequence(): [40, *range(start, start + 9)] for start in range(50, 74)}
+    tree.copy_from(origin, len(instruction))
+    model.forward([(sequence, text[:-1]) for sequence, text in texts.items()])
+    monkeypatch.delattr(TreeBatch, "_masked")
+    together = model.forward([(sequence, text[-1:]) for sequence, text in texts.items()])
+    for text, row in zip(texts.values(), together.final, strict=True):
+        alone = model.forward([(KVTree().add_sequence(), instruction + text)]).final
+        torch.testing.assert_close(row, alone[-1], atol=1e-4, rtol=0)
 
 
 @on_each_device
