@@ -2,21 +2,28 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import starmap
 
+from langchain_throw.answers.choices import choices_in, with_value
 from langchain_throw.answers.comparison import same_answer
 from langchain_throw.answers.extraction import DECLINED, bare_answer
 
 
-def canonical_answers(marked: Sequence[str]) -> dict[str, str]:
+def canonical_answers(marked: Sequence[str], question: str = "") -> dict[str, str]:
     """For each answer, the one that stands for its group: the first given, without its unit.
 
     Equality is not transitive: 50% equals 0.5 and 50, and 5 equals 5 hours and 5 minutes. So an
     answer joins a group only if it equals every member, and the commonest answers go first.
     """
-    counts = Counter(marked)
+    counts, choices = Counter(marked), choices_in(question)
+
+    def are_equal(a: str, b: str) -> bool:
+        readings = {(a, b), (with_value(a, choices), with_value(b, choices))}
+        return any(starmap(same_answer, readings))
+
     groups: list[list[str]] = []
     for answer in sorted(counts.keys() - {DECLINED}, key=lambda each: (-counts[each], each)):
-        group = next((g for g in groups if all(same_answer(answer, other) for other in g)), None)
+        group = next((g for g in groups if all(are_equal(answer, other) for other in g)), None)
         if group is None:
             groups.append(group := [])
         group.append(answer)

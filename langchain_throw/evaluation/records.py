@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from langchain_throw.answers import same_answer
+from langchain_throw.answers.choices import choices_in, with_value
 from langchain_throw.errors import InputError
 from langchain_throw.evaluation.columns import Problem
 from langchain_throw.evaluation.variants import Variant
@@ -49,12 +49,8 @@ def make_record(index: int, problem: Problem, variant: Variant, result: Result) 
 
 
 def is_right(answer: str | None, problem: Problem) -> bool:
-    expected = problem.answer
-    # The value of the right choice is as right as its letter.
-    if re.fullmatch("[A-E]", expected):
-        choice = re.search(rf"\b{expected}\) ?(.+?)(?=,? \(?[A-E]\)|$)", problem.text, re.MULTILINE)
-        expected = f"{expected}) {choice[1]}" if choice else expected
-    return same_answer(answer or "", expected)
+    choices = choices_in(problem.text)
+    return same_answer(with_value(answer or "", choices), with_value(problem.answer, choices))
 
 
 def _branch(branch: Branch) -> dict[str, Any]:

@@ -184,7 +184,9 @@ class Search:
         if ended := [branch for branch in ends if branch.finish_reason == "stop"]:
             # In order of length, so that when the scorer is called cannot change which was first.
             self._ended += sorted(ended, key=lambda branch: branch.length)
-            counting = self._offload(partial(read_votes, self._ended, self._read_answer))
+            counting = self._offload(
+                partial(read_votes, self.job.question.text, self._ended, self._read_answer)
+            )
             while not counting.done():
                 yield counting
             for branch, (answer, vote) in counting.result().items():

@@ -8,11 +8,11 @@ from langchain_throw.search.branches import Branch
 
 
 def read_votes(
-    branches: Sequence[Branch], read_answer: Callable[[str], str | None]
+    question: str, branches: Sequence[Branch], read_answer: Callable[[str], str | None]
 ) -> dict[Branch, tuple[str | None, str]]:
     """The answer and the vote of those that have one. They come in the order of their ends."""
     marked = {branch: answer for branch in branches if (answer := read_answer(branch.text))}
-    votes = canonical_answers([*marked.values()])
+    votes = canonical_answers([*marked.values()], question)
     return {
         branch: (_as_shown(answer, votes[answer]), votes[answer])
         for branch, answer in marked.items()

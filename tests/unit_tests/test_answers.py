@@ -14,8 +14,15 @@ from hypothesis import strategies as st
 
 from langchain_throw.answers import extract_answer, helper_client, same_answer
 from langchain_throw.answers.assumptions import answer_to
+from langchain_throw.answers.choices import choices_in
 from langchain_throw.answers.extraction import DECLINED
 from langchain_throw.answers.voting import canonical_answers
+from langchain_throw.evaluation.columns import Problem
+from langchain_throw.evaluation.recordings import Pool, Sample
+from langchain_throw.evaluation.records import is_right
+from langchain_throw.evaluation.replay import replay_pool
+from langchain_throw.search.baselines import SampleAndSelect
+from langchain_throw.search.selection import Vote
 
 CASES = [
     json.loads(line)
@@ -242,6 +249,38 @@ def test_a_vote_does_not_depend_on_its_order(answers):
         assert sorted(Counter(map(votes.get, order)).values()) == [1, 2]
         groupings.add(frozenset((a, b) for a in order for b in order if votes[a] == votes[b]))
     assert len(groupings) == 1
+
+
+@pytest.mark.parametrize(
+    "choices",
+    [
+        "A) 6 B) 7.5 C) 14",
+        "(A) 6, (B) 7.5, or (C) 14?",
+        "\nA. 6\nB. 7.5\nC. 14\nExplain.",
+        "\r\nA: 6\r\nB: 7.5\r\nC: 14\r\n",
+        r"$\textbf{(A) }6\qquad\textbf{(B) }7.5\qquad\textbf{(C) }14$",
+        r"$\text{(A)}\ 6 \quad \text{(B)}\ 7.5 \quad \text{(C)}\ 14 $",
+    ],
+)
+def test_a_choice_is_the_same_by_its_letter_and_by_its_value(choices):
+    question = f"If P(A) = 0.2, what is x? {choices}"
+    assert choices_in(question) == {"A": "6", "B": "7.5", "C": "14"}
+    texts = [rf"\boxed{{{each}}}" for each in ("6", r"\text{(B)}", "15/2", "C")]
+    samples = [Sample(steps=[text], scores=[1], step_tokens=[4]) for text in texts]
+    vote = SampleAndSelect(4, Vote(weighted=False), early_stop=False)
+    result = replay_pool(Pool(0, Problem(question, "B"), samples), vote)
+    assert [branch.vote for branch in result.branches] == ["6", "(B)", "(B)", "C"]
+    assert result.answer == "(B)"
+    for expected in ("B", "7.5"):
+        grades = [is_right(each, Problem(question, expected)) for each in ("B", "7.5", "C", "14")]
+        assert grades == [True, True, False, False]
+
+
+@pytest.mark.parametrize(
+    "question", ["P(A) = 1 and P(B) = 2", "Plan B) costs 3", "f(x, A) g(y, C)"]
+)
+def test_other_letters_are_no_choices(question):
+    assert choices_in(question) == {}
 
 
 def test_a_helper_that_is_killed_leaves_no_false_verdict(monkeypatch):
