@@ -143,9 +143,10 @@ SMOL3 = replace(
     # Scores from `confidence` favour short solutions, so they only break ties.
     selection="majority",
     widening=True,
-    # Two that agree end the search, and so do two against one if they score well.
-    widths=WideningSettings(confidence=0.75),
-    calibration=Calibration(0.546, 1.463, 1.705, 1.783, backend="transformers"),
+    # Two that agree end the search unless they score badly, and two against one if they score well.
+    # Any lower, and the first solution to finish would often end it alone.
+    widths=WideningSettings(confidence=0.85),
+    calibration=Calibration(-0.103, 1.63, 1.697, 3.262, backend="transformers"),
     drafts="smol3-drafts",
 )
 # It may think whatever we ask. Scores count, so that a false calculation weighs against its answer.

@@ -94,8 +94,10 @@ def shuffled(donors, row, samples):
 
 
 def until_comparable(donors, row, samples):
-    return until_decided(row, samples) or until_replayable(
-        DEFAULT, row, shuffled(donors, row, samples)
+    return (
+        until_decided(row, samples)
+        or until_replayable(DEFAULT, row, samples)
+        or until_replayable(DEFAULT, row, shuffled(donors, row, samples))
     )
 
 
