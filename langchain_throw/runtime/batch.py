@@ -161,8 +161,10 @@ class TreeBatch:
 
     def _is_wide(self, tree: KVTree, sequences: Iterable[CachedSequence]) -> bool:
         """Masking grows with the square of the branches, and copying only with their number."""
+        if not self._has_parts:
+            return False
         own = fmean(len(each.slots) for each in sequences) - self._common
-        return self._has_parts and tree.size - self._common > _GATHER_WIDTH * own
+        return tree.size - self._common > _GATHER_WIDTH * own
 
     def _append(self, sequence: CachedSequence, tokens: Sequence[int]) -> range:
         """Return the rows that this sequence was the first to need."""
