@@ -73,7 +73,8 @@ def grade(row, problem):
         closing = NUMBER.findall(text.strip().rpartition("\n")[2])
         likeliest = [each for each in closing if is_right(each, problem)] or closing
         answers += filter(None, [extract_answer(text) or next(reversed(likeliest), None)])
-    return is_right(winner_of(map(canonical_answers(answers).get, answers)), problem)
+    groups = canonical_answers(answers, problem.text)
+    return is_right(winner_of(map(groups.get, answers)), problem)
 
 
 def ours(reasoner, question):
