@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from langchain_throw.calculator.arithmetic import DeclinedError
 from langchain_throw.calculator.grammar import Expression, evaluate
 from langchain_throw.calculator.units import CURRENCIES, set_apart, symbols, unit_letters
-from langchain_throw.calculator.writing import is_lowest_terms, written
+from langchain_throw.calculator.writing import is_lowest_terms, without_rounding_error, written
 
 MAX_CHARACTERS = 2000
 
@@ -50,6 +50,7 @@ _REMAINDERS = re.compile(
 )
 _ASKS_FOR_DECIMALS = re.compile(r"\b(?:round|decimal|nearest)|\d\.\d", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"(?<![\d,(\[{])\d+,(?:\d\d?|\d{4,})(?![\d)\]}]|,\d)")
+_LONG_DECIMAL = re.compile(r"[.,]\d{4}")
 _THOUSANDS_OR_DECIMAL = re.compile(r"(?<![\d.,])[1-9]\d{0,2}[.,]\d{3}(?!\d)")
 _DATE = re.compile(r"\d{4}-\d\d?-\d\d?|\d\d?([-/])\d\d?\1\d{4}")
 _FRACTION = re.compile(r" *-?\d+/\d+\D*")
@@ -64,6 +65,8 @@ class Calculator:
     """False where numbers have another base, or the question defines an operator."""
     has_remainders: bool = False
     has_decimal_commas: bool = False
+    has_long_decimals: bool = False
+    """If not, any long decimal in a solution is a value that has been rounded."""
     wants_decimals: bool = False
     unit_letters: frozenset[str] = frozenset()
     """Those that are units even when joined to a number, as in "475g"."""
@@ -74,6 +77,7 @@ class Calculator:
             is_ordinary=not (_OTHER_BASE.search(question) or _OWN_OPERATOR.search(question)),
             has_remainders=bool(_REMAINDERS.search(question)),
             has_decimal_commas=bool(_DECIMAL_COMMA.search(question)),
+            has_long_decimals=bool(_LONG_DECIMAL.search(question)),
             wants_decimals=bool(_ASKS_FOR_DECIMALS.search(question)) and "fraction" not in question,
             unit_letters=unit_letters(question),
         )
@@ -139,7 +143,7 @@ class Calculator:
         has_remainders = self.has_remainders or _REMAINDERS.search(context)
         if not expression.operations or (has_remainders and expression.has_remainder):
             raise DeclinedError
-        return expression
+        return expression if self.has_long_decimals else without_rounding_error(expression)
 
 
 def _left_side(earlier: str, line: str) -> str:

@@ -1,6 +1,7 @@
 """Write a value in the notation of its calculation."""
 
 import math
+from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
 
@@ -15,6 +16,9 @@ _MAX_DIGITS = 60
 # A longer fraction tells a reader less than its decimal does.
 _MAX_NUMERATOR, _MAX_DENOMINATOR = 10**4, 10**7
 _HALF = Fraction(1, 2)
+# The most that our rounding changes a value, as a share of it, with room for two such factors.
+_ROUNDING_ERROR = Fraction(1, 10 ** (_SIGNIFICANT_DIGITS - 1))
+_SHORT_DIGITS = 7
 
 
 def written(expression: Expression, is_latex: bool = False, wants_decimal: bool = False) -> str:
@@ -33,6 +37,22 @@ def written(expression: Expression, is_latex: bool = False, wants_decimal: bool 
     if is_latex:
         return rf"{'-' * (value < 0)}\frac{{{abs(value.numerator)}}}{{{value.denominator}}}"
     return str(value)
+
+
+def without_rounding_error(expression: Expression) -> Expression:
+    """After 2 / 3 = 0.6666666667, 18 of those make 12. A model would round 12.0000000006 up."""
+    value = expression.quantity.value
+    if not any(map(_looks_rounded, expression.numbers)):
+        return expression
+    short = Fraction(f"{value:.{_SHORT_DIGITS}g}")
+    if abs(short - value) > min(_ROUNDING_ERROR * abs(value), Fraction(5, 10**_MIN_PLACES)):
+        return expression
+    return replace(expression, quantity=replace(expression.quantity, value=short))
+
+
+def _looks_rounded(number: Fraction) -> bool:
+    is_long = Fraction(f"{number:.{_SHORT_DIGITS + 1}g}") != number
+    return is_long and _round(number, _MIN_PLACES - 1) != number
 
 
 def is_lowest_terms(expression: Expression) -> bool:

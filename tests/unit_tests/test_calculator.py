@@ -55,6 +55,11 @@ def value_after(text, question=""):
         ("10.0 * sin(30°) =", "5"),
         ("Preis: 849 * 0,82 =", "696,18"),
         ("0.015 / 3 - 1 / 10^14 ≈", "0.00499999999999"),
+        ("18 * 0.6666666667 =", "12"),
+        ("426.6833333 hours * 60 minutes/hour =", "25601"),
+        ("1.414213562^2 ≈", "2"),
+        ("0.6666666667 * 5 =", "3.3333333335"),
+        ("12345678.91 + 1.08 =", "12345679.99"),
     ],
 )
 def test_a_calculation_gets_its_value(text, value):
@@ -85,6 +90,7 @@ def test_it_stays_out_where_the_left_side_is_not_certain(text):
     ("question", "text", "value"),
     [
         ("Round to two places.", "68 * 5/9 =", "37.77777778"),
+        ("Triple 0.3333333333.", "0.3333333333 * 3 =", "0.9999999999"),
         ("Define a * b = a + 2b.", "3 * 4 =", None),
         ("A recipe takes 480 g of flour.", "Each gets 480g / 6 people =", "80"),
         ("It's 4.2m by 3.15m.", "4.2m * 3.15m =", "13.23"),
@@ -160,6 +166,12 @@ def test_the_value_is_exact_or_rounds_to_the_same_cent(case):
     assert abs(written - exact) <= min(abs(exact) / 10**9, Fraction(1, 10**4))
     cents = [math.floor(abs(value) * 100 + Fraction(1, 2)) for value in (written, exact)]
     assert cents[0] == cents[1]
+
+
+@given(st.integers(1, 10**5), st.integers(2, 999))
+def test_a_rounded_quotient_times_its_divisor_is_whole_again(dividend, divisor):
+    quotient = value_after(f"{dividend} / {divisor} ≈")
+    assert value_after(f"{quotient} * {divisor} =") == str(dividend)
 
 
 @given(st.lists(st.tuples(st.sampled_from("+-*/"), st.integers(1, 99)), min_size=1, max_size=6))
