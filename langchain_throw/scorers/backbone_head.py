@@ -7,6 +7,7 @@ import torch
 
 from langchain_throw.errors import InputError
 from langchain_throw.policies.backend import Backend
+from langchain_throw.policies.preambles import Preambles
 from langchain_throw.policies.prompts import PromptEncoder
 from langchain_throw.runtime.features import token_features
 from langchain_throw.runtime.loading import Loader
@@ -21,9 +22,11 @@ from langchain_throw.search.protocols import NewSteps, Question, Scorer, StepSco
 class BackboneHead(TreeReader):
     """Its own copy of the backbone reads the sampled ids, and so recovers their features."""
 
-    def __init__(self, head: Scorer, model: TreeModel, prompts: PromptEncoder) -> None:
+    def __init__(
+        self, head: Scorer, model: TreeModel, prompts: PromptEncoder, preambles: Preambles
+    ) -> None:
         super().__init__(model)
-        self._head, self._prompts = head, prompts
+        self._head, self._prompts, self._preambles = head, prompts, preambles
         # A token's features come from the position before it, so reading lags by one token.
         self._unread: dict[Branch, int] = {}
 
@@ -32,9 +35,13 @@ class BackboneHead(TreeReader):
         return self._head.separator
 
     def start(self, question: Question, branches: Sequence[Branch]) -> None:
-        *opening, last = self._prompts.encode(question)
-        self._open(branches, opening)
-        self._unread |= dict.fromkeys(branches, last)
+        prompt = self._prompts.encode(question)
+        preamble = self._preambles.of_instruction(
+            question, self._prompts.preamble(question, prompt)
+        )
+        preamble.read_on(self.model, len(prompt))
+        self._open(branches, prompt[:-1]).copy_from(preamble.tree, preamble.tree.size)
+        self._unread |= dict.fromkeys(branches, prompt[-1])
 
     def fork(self, parent: Branch, child: Branch) -> None:
         super().fork(parent, child)
@@ -88,4 +95,5 @@ class HeadSource(ScorerSource):
         self._head.check_shape(config.num_hidden_layers, config.hidden_size)
         if not self.weights:
             return self._head
-        return BackboneHead(self._head, model, self.backend.prompts)
+        preambles = self.cache.get(Preambles, ("head", weights), Preambles)
+        return BackboneHead(self._head, model, self.backend.prompts, preambles)

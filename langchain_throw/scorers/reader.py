@@ -45,13 +45,14 @@ class TreeReader(Scorer):
             sequence.tree.remove_sequence(sequence)
             del self._openings[branch]
 
-    def _open(self, branches: Sequence[Branch], opening: list[int]) -> None:
+    def _open(self, branches: Sequence[Branch], opening: list[int]) -> KVTree:
         tree = KVTree()
         for branch in branches:
             self._sequences[branch], self._openings[branch] = tree.add_sequence(), opening
+        return tree
 
     def _length(self, branch: Branch) -> int:
-        return len(self._sequences[branch].slots) or len(self._openings[branch])
+        return max(len(self._sequences[branch].slots), len(self._openings[branch]))
 
     @contextmanager
     def _reading(
@@ -62,8 +63,8 @@ class TreeReader(Scorer):
         trees = {self._sequences[branch].tree for branch in feeds}
         for branch, sequence in self._sequences.items():
             # Siblings with nothing to score yet take the question too: now it costs them nothing.
-            if sequence.tree in trees and not sequence.slots:
-                feeds[branch] = self._openings[branch] + feeds.get(branch, [])
+            if sequence.tree in trees and (unread := self._openings[branch][len(sequence.slots) :]):
+                feeds[branch] = unread + feeds.get(branch, [])
         readings: dict[Branch, Reading] = defaultdict(Reading)
         with all_or_nothing(self._sequences[branch] for branch in feeds):
             while feeds:

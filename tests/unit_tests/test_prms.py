@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from itertools import accumulate
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from langchain_throw.config.presets import PAPER, QWEN_SMALL
 from langchain_throw.errors import InputError, ModelLoadError, QuestionTooLongError, ThrowError
 from langchain_throw.evaluation.prm_check import _CASES, check_prm
 from langchain_throw.models.text import TextEncoder
+from langchain_throw.policies.preambles import Preambles
 from langchain_throw.policies.vocabularies import ModelVocabulary
 from langchain_throw.runtime import memory
 from langchain_throw.runtime.cache import KVTree
@@ -20,6 +22,7 @@ from langchain_throw.scorers.backbone_head import BackboneHead
 from langchain_throw.scorers.head import STATISTICS, Head, Weights
 from langchain_throw.scorers.prm import Prm
 from langchain_throw.search.branches import Branch, Step
+from langchain_throw.search.protocols import Token
 from tests.checkpoints import engine_on, save_tiny_checkpoint
 from tests.prm_checkpoints import LAYOUTS, SmallPrm, scores_through_forks
 from tests.scripted import QUESTION
@@ -190,15 +193,28 @@ def test_a_head_on_its_own_backbone_scores_as_on_the_policys(tiny):
     torch.manual_seed(0)
     head = Head(Weights(torch.randn(64 + STATISTICS) / 9, torch.ones(1)), (2,), tiny, "")
     job = engine.job(engine.plan.question([("user", "One and one?")]))
-    free, copied = (
-        engine.scheduler.solve(replace(job, scorer=scorer))
-        for scorer in (head, BackboneHead(head, engine.backend.model, engine.backend.prompts))
-    )
+    own_copy = BackboneHead(head, engine.backend.model, engine.backend.prompts, Preambles())
+    free, copied = (engine.scheduler.solve(replace(job, scorer=each)) for each in (head, own_copy))
     assert len(free.branches) > 4
     assert [b.score for b in copied.branches] == pytest.approx(
         [b.score for b in free.branches], abs=1e-4
     )
     assert (free.usage.prm_tokens, copied.usage.prm_tokens > 0) == (0, True)
+
+
+def test_a_head_on_its_own_backbone_reads_the_instruction_once(tiny, monkeypatch):
+    engine = engine_on(tiny, system_prompt="Be brief. " * 20)
+    head = Head(Weights(torch.ones(64 + STATISTICS), torch.ones(1)), (2,), tiny, "")
+    model, preambles, rows = engine.backend.model, Preambles(), []
+    monkeypatch.setattr(model, "forward", forward := Mock(wraps=model.forward))
+    for text in ("One and one?", "Two and two?"):
+        question, branch = engine.plan.question([("user", text)]), Branch((0,))
+        reader = BackboneHead(head, model, engine.backend.prompts, preambles)
+        reader.start(question, [branch])
+        reader.score([(branch, [Token("2", id=9)])])
+        rows.append(sum(len(ids) for call in forward.call_args_list for _, ids in call.args[0]))
+        forward.reset_mock()
+    assert rows[0] - rows[1] >= len(engine.backend.token_ids("Be brief. " * 19))
 
 
 @pytest.mark.parametrize(
