@@ -112,7 +112,7 @@ class Screening:
             yield Stop(rest)
 
 
-class _FeatureRecorder(Scorer):
+class FeatureRecorder(Scorer):
     separator = SEPARATOR
 
     def __init__(self, layers: tuple[int, ...], features_of: StepFeatures) -> None:
@@ -146,7 +146,7 @@ def sample_into(
     features_of: StepFeatures = step_features,
 ) -> Iterator[tuple[Question, list[Branch]]]:
     """Sample each of the distinct questions, and yield it once it is safely stored."""
-    recorder = _FeatureRecorder(store.layers, features_of)
+    recorder = FeatureRecorder(store.layers, features_of)
     jobs = (replace(engine.job(each), strategy=strategy, scorer=recorder) for each in questions)
     for job, report in run_searches(jobs):
         if isinstance(report, Result):
