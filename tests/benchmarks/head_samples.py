@@ -8,9 +8,11 @@ A file's stem names its recording, as in `accuracy`. Sampling resumes, and leave
 local folder, from which `pack` adds them to the recordings. The recorded files are:
 
 - `long-gsm8k-train`: at least 250 characters, since those divide the solutions more often.
+- `medium-gsm8k-train`: 170 to 249 characters, so that a head also sees questions of usual length.
 - `short-math-train`: any subject, at most 160 characters.
 - `discrete-math-train`: counting, number theory and prealgebra, whose solutions are the shortest.
   161 to 320 characters, with no diagram.
+- `prealgebra-train`: over 200 characters, with no diagram.
 """
 
 import argparse
