@@ -1,6 +1,8 @@
 """Compare ways to fit a head for `smol3`, on what `head_samples` recorded.
 
-python -m tests.benchmarks.head long-gsm8k-train.jsonl short-math-train.jsonl
+python -m tests.benchmarks.head long-gsm8k-train.jsonl short-math-train.jsonl [--out HEAD]
+
+`--out` saves the usual head, fitted on all the solutions, and compares nothing.
 """
 
 import argparse
@@ -15,15 +17,16 @@ from torch import nn
 from torch.nn.functional import logsigmoid
 
 from langchain_throw.answers.assumptions import answer_to
+from langchain_throw.assembly.engine import Engine
 from langchain_throw.evaluation.columns import Problem
 from langchain_throw.evaluation.records import is_right
-from langchain_throw.scorers.head import STATISTICS
+from langchain_throw.scorers.head import STATISTICS, Head
 from langchain_throw.training.fitting import Loss, Siblings, fit_weights
 from langchain_throw.training.validation import auc, aucs_within, cross_validate, held_out_heads
 from tests.benchmarks import packed_features
 from tests.benchmarks.accuracy import read_recording, recording_path
 from tests.benchmarks.calibration import rows_of
-from tests.benchmarks.head_samples import STATES
+from tests.benchmarks.head_samples import PLAN, STATES
 from tests.benchmarks.prm_quality import estimate
 
 USUAL = [("all", 24)]
@@ -54,7 +57,8 @@ def read_recorded(paths):
     features, problems = packed_features.read(), []
     for path in paths:
         recorded = read_recording(recording_path(path.stem, "default"))
-        for row in (row for row in rows_of(path) if row["id"] in features):
+        known = recorded.keys() & features.keys()
+        for row in (row for row in rows_of(path) if row["id"] in known):
             samples = recorded[row["id"]]
             own = features[row["id"]].split([len(each["steps"]) for each in samples])
             problems.append(Recorded(row, samples, own))
@@ -121,16 +125,23 @@ def show_aucs(name, scores, grades):
     within = np.array(aucs_within(scores, grades))
     interval = estimate(lambda rows: within[rows].mean(), len(within))
     overall = auc(torch.cat([*scores]), torch.cat(grades))
-    print(f"{name}: AUC {overall:.3f}; within a problem {interval}", flush=True)
+    print(f"{name}: AUC {overall:.3f}; within a problem {interval}")
+    show_agreed(scores, grades)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", type=Path, nargs="+")
-    recorded = read_recorded(parser.parse_args().files)
+def show_agreed(scores, grades):
+    """Where the first two agree, only a score can tell the search to go on."""
+    agreed = [
+        (own.max(), each[0]) for own, each in zip(scores, grades, strict=True) if len(own) == 2
+    ]
+    best, is_right = map(torch.stack, zip(*agreed, strict=True))
+    interval = estimate(lambda rows: auc(best[rows], is_right[rows]), len(best))
+    print(f"  where two agree {interval}, {(~is_right).sum()} of them wrong", flush=True)
+
+
+def compare(recorded):
     problems = [each.graded() for each in recorded]
     grades = [each.is_right for each in problems]
-    print(f"{sum(map(len, grades))} solutions to {len(grades)} problems")
     show_aucs("confidence", [each.scores() for each in recorded], grades)
     ways = {
         "No states": ([], fit_weights),
@@ -142,6 +153,25 @@ def main():
     }
     for name, (states, fit) in ways.items():
         show_aucs(name, cross_validate(with_states(problems, states), fit), grades)
+
+
+def save_head(recorded, path):
+    weights = fit_weights(with_states([each.graded() for each in recorded], USUAL))
+    layers = tuple(layer for _, layer in USUAL)
+    Head(weights, layers, PLAN.model, Engine(PLAN).backend.model.fingerprint).save(path)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", type=Path, nargs="+")
+    parser.add_argument("--out", type=Path)
+    flags = parser.parse_args()
+    recorded = read_recorded(flags.files)
+    print(f"{sum(len(each.whole) for each in recorded)} solutions to {len(recorded)} problems")
+    if flags.out:
+        save_head(recorded, flags.out)
+    else:
+        compare(recorded)
 
 
 if __name__ == "__main__":
