@@ -58,7 +58,7 @@ class Options(BaseModel):
     llm: Any = Field(default=None, exclude=True)
     """A LangChain chat model as the policy, or its name, such as 'ollama:qwen3:1.7b'."""
     prm: _Text | InstanceOf[PrmFunction] | ScoreSteps | None = None
-    """A PRM's Hub name or folder, 'smol-head', 'confidence', or a file from `throw fit-prm`."""
+    """A PRM's Hub name or folder, a shipped head, 'confidence', or a file from `throw fit-prm`."""
     drafts: str | None = None
     """A table from `throw fit-prm` that speeds up sampling. '' turns the preset's off."""
     device: str | None = None

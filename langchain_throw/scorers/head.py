@@ -127,5 +127,6 @@ class Head(Scorer):
         except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
             raise ModelLoadError(
                 f"prm={name!r} is damaged or not a PRM head ({error}). Use 'smol-head', "
-                "'confidence', a file made by `throw fit-prm`, or the Hub name or folder of a PRM."
+                "'smol3-head', 'confidence', a file made by `throw fit-prm`, or the Hub name or "
+                "folder of a PRM."
             ) from error

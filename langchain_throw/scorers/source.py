@@ -11,7 +11,9 @@ from langchain_throw.search.protocols import Question, Scorer
 if TYPE_CHECKING:
     from langchain_throw.runtime.loading import Weights
 
-SHIPPED_HEADS = {"smol-head": Path(__file__).with_name("smol-head.safetensors")}
+SHIPPED_HEADS = {
+    name: Path(__file__).with_name(f"{name}.safetensors") for name in ("smol-head", "smol3-head")
+}
 
 
 def is_head(name: str) -> bool:

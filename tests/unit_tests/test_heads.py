@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -8,12 +6,13 @@ from langchain_throw import ThrowReasoner
 from langchain_throw.assembly.engine import Engine
 from langchain_throw.config.options import Options
 from langchain_throw.config.plan import Plan
-from langchain_throw.config.presets import SMOL
+from langchain_throw.config.presets import SMOL, SMOL3
 from langchain_throw.errors import InputError, ModelLoadError
 from langchain_throw.evaluation.columns import Problem
 from langchain_throw.evaluation.recordings import Pool, Sample
 from langchain_throw.evaluation.replay import replay_pool
 from langchain_throw.scorers import head
+from langchain_throw.scorers.source import SHIPPED_HEADS
 from langchain_throw.search.selection import HighestScore
 from langchain_throw.search.settings import ThrowSettings
 from langchain_throw.search.strategies import Throw
@@ -25,9 +24,10 @@ from langchain_throw.training.validation import Report, auc, cross_validate
 PROBLEMS = [Problem(f"{index} + 1?", str(index + 1)) for index in range(6)]
 
 
-def test_the_shipped_head_is_small_and_names_its_backbone():
-    assert Path(head.__file__).with_name("smol-head.safetensors").stat().st_size < 2_000_000
-    assert head.Head.load(SMOL.prm).backbone == SMOL.model
+@pytest.mark.parametrize(("name", "preset"), [("smol-head", SMOL), ("smol3-head", SMOL3)])
+def test_a_shipped_head_is_small_and_brings_its_backbone(name, preset):
+    assert SHIPPED_HEADS[name].stat().st_size < 2_000_000
+    assert head.Head.load(name).backbone == Plan.of(Options(prm=name)).model == preset.model
 
 
 def test_a_head_refuses_another_backbone(tiny):
