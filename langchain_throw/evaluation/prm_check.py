@@ -11,6 +11,7 @@ from langchain_throw.assembly.engine import Engine
 from langchain_throw.config.options import Options
 from langchain_throw.config.plan import Plan
 from langchain_throw.policies.local import LocalBackend
+from langchain_throw.policies.preambles import Preambles
 from langchain_throw.scorers.backbone_head import BackboneHead
 from langchain_throw.scorers.external import PoolingScorer
 from langchain_throw.scorers.prm import Prm
@@ -132,7 +133,7 @@ def _scorer(engine: Engine, question: Question) -> Scorer:
     scorer, backend = engine.scoring.load(question, math.inf), cast(LocalBackend, engine.backend)
     if scorer.feature_layers is None:
         return scorer
-    return BackboneHead(scorer, backend.model, backend.prompts)
+    return BackboneHead(scorer, backend.model, backend.prompts, Preambles())
 
 
 def _score(engine: Engine, problem: str, steps: Sequence[str]) -> list[float]:

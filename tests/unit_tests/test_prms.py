@@ -269,6 +269,11 @@ def test_check_prm_fails_a_prm_that_cannot_tell_and_compares_qwens_with_its_card
     assert "failed the check" in err
 
 
+def test_check_prm_reads_the_steps_for_a_scorer_that_needs_the_policys_features(throw, tiny):
+    _, out, _ = throw("check-prm", "confidence", "--model", tiny, "--json", "--dtype", "float32")
+    assert len(json.loads(out)["pairs"]) == len(_CASES)
+
+
 def test_check_prm_passes_one_that_can():
     wrong = {second.format(filling) for _, _, second, _, filling in _CASES}
     options = ThrowReasoner(prm=lambda _, steps: [0.1 if step in wrong else 0.9 for step in steps])
