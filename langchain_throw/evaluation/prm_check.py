@@ -143,9 +143,8 @@ def _score(engine: Engine, problem: str, steps: Sequence[str]) -> list[float]:
     def tokens(text: str) -> list[Token]:
         if not isinstance(scorer, BackboneHead):
             return [Token(text)]
-        tokenizer = cast(LocalBackend, engine.backend).checkpoint.tokenizer
-        ids = tokenizer.encode(text, add_special_tokens=False)
-        return [Token(tokenizer.decode(token), id=token) for token in ids]
+        vocabulary = cast(LocalBackend, engine.backend).prompts.prepare(question).vocabulary
+        return [Token(vocabulary.decode([token]), id=token) for token in vocabulary.encode(text)]
 
     scorer.start(question, [branch])
     try:
