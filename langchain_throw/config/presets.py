@@ -149,6 +149,11 @@ SMOL3 = replace(
     calibration=Calibration(-0.103, 1.63, 1.697, 3.262, backend="transformers"),
     drafts="smol3-drafts",
 )
+SMOL3_WITH_HEAD = replace(
+    SMOL3,
+    prm="smol3-head",
+    calibration=Calibration(-1.634, 1.436, 1.495, 4.222, backend="transformers"),
+)
 # It may think whatever we ask. Scores count, so that a false calculation weighs against its answer.
 CHAT_MODEL = replace(
     SMOL3, max_tokens=4096, selection="vote", widths=WideningSettings(), calibration=CAUTIOUS
@@ -215,4 +220,6 @@ def preset_for(model: str | None, prm: str | None, gpu_bytes: Callable[[], float
         return SMOL
     if model == PAPER.model or (model is None and prm == QWEN_SMALL.prm):
         return PAPER if prm is None and gpu_bytes() >= _PAPER_GPU_BYTES else QWEN_SMALL
-    return SMOL3 if model in (None, SMOL3.model) else _UNKNOWN_MODEL
+    if model in (None, SMOL3.model):
+        return SMOL3_WITH_HEAD if prm == SMOL3_WITH_HEAD.prm else SMOL3
+    return _UNKNOWN_MODEL

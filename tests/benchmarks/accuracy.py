@@ -131,9 +131,8 @@ def replay(row, samples, options):
         return replay_pool(pool, plan.strategy())
 
 
-def replayed(path, rows, options):
+def replayed(recorded, rows, options):
     """By id: the problem, and the result of the search over its recorded solutions."""
-    recorded = read_recording(path)
     return {
         row["id"]: (Problem(row["problem"], row["answer"]), result)
         for row in rows
@@ -142,12 +141,13 @@ def replayed(path, rows, options):
 
 
 def report(name, rows):
-    ours, plain = (replayed(recording_path(name, v), rows, o) for v, o in VARIANTS.items())
+    recorded = {variant: read_recording(recording_path(name, variant)) for variant in VARIANTS}
+    ours, plain = (replayed(recorded[v], rows, options) for v, options in VARIANTS.items())
     # The searches that a recording lacks are the hard ones, so leaving them out would flatter.
     missing = [False] * (len(rows) - len(ours))
     print(f"Not recorded to the end, and counted as wrong: {len(missing)}")
     show("Accuracy", [is_right(r.answer, problem) for problem, r in ours.values()] + missing)
-    alone = replayed(recording_path(name, "default"), rows, Options(seed=0, n=1))
+    alone = replayed(recorded["default"], rows, Options(seed=0, n=1))
     first = {key: is_right(r.answer, problem) for key, (problem, r) in alone.items()}
     show("Its first sample", [*first.values()] + [False] * (len(rows) - len(first)))
     results = [result for _, result in ours.values()]

@@ -53,20 +53,28 @@ def fit(paths):
         for row in rows_of(path)
         if row["id"] in recorded
     ]
+    show_fitted(pools)
+
+
+def show_fitted(pools):
     outcomes = chain.from_iterable(outcomes_of(pool, Vote(False)) for pool in pools)
     print(f"On {len(pools)} problems: {fit_calibration(outcomes)}")
 
 
-def check(paths):
+def confidences(results):
     """The calculator's own answers are left out, since no calibration is involved in them."""
+    return [
+        (result.confidence, is_right(result.answer, problem))
+        for problem, result in results.values()
+        if result.answer is not None and result.confidence < 1
+    ]
+
+
+def check(paths):
     everything = []
     for path in paths:
-        results = replayed(recording_path(path.stem, "default"), rows_of(path), VARIANTS["default"])
-        answers = [
-            (result.confidence, is_right(result.answer, problem))
-            for problem, result in results.values()
-            if result.answer is not None and result.confidence < 1
-        ]
+        recorded = read_recording(recording_path(path.stem, "default"))
+        answers = confidences(replayed(recorded, rows_of(path), VARIANTS["default"]))
         describe(path.stem, answers)
         everything += answers
     describe("All", everything)

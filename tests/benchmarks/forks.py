@@ -80,7 +80,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", type=Path, nargs="+")
     recorded = read_recorded(parser.parse_args().files)
-    scorers = {"confidence": recorded, "a head": [*scored_by_head(recorded)]}
+    scorers = {"confidence": recorded, "a head": scored_by_head(recorded)}
     for (scorer, problems), (name, selection) in product(scorers.items(), SELECTIONS.items()):
         print(f"Scored by {scorer}, chosen by {name}")
         forked = [p for p in problems if any("is_further_fork" in each for each in p.samples)]

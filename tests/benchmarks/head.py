@@ -2,7 +2,7 @@
 
 python -m tests.benchmarks.head long-gsm8k-train.jsonl short-math-train.jsonl [--out HEAD]
 
-`--out` saves the usual head, fitted on all the solutions, and compares nothing.
+`--out` saves the usual head, fitted on all the solutions, and prints a calibration for it.
 """
 
 import argparse
@@ -24,8 +24,8 @@ from langchain_throw.scorers.head import STATISTICS, Head
 from langchain_throw.training.fitting import Loss, Siblings, fit_weights
 from langchain_throw.training.validation import auc, aucs_within, cross_validate, held_out_heads
 from tests.benchmarks import packed_features
-from tests.benchmarks.accuracy import read_recording, recording_path
-from tests.benchmarks.calibration import rows_of
+from tests.benchmarks.accuracy import pool_of, read_recording, recording_path
+from tests.benchmarks.calibration import rows_of, show_fitted
 from tests.benchmarks.head_samples import PLAN, STATES
 from tests.benchmarks.prm_quality import estimate
 
@@ -52,6 +52,11 @@ class Recorded(NamedTuple):
     def scores(self):
         return torch.tensor([math.prod(self.samples[at]["scores"]) for at in self.whole])
 
+    def scored_by(self, head):
+        scores = (head(select(steps, USUAL)).sigmoid().tolist() for steps in self.features)
+        pairs = zip(self.samples, scores, strict=True)
+        return self._replace(samples=[sample | {"scores": own} for sample, own in pairs])
+
 
 def read_recorded(paths):
     features, problems = packed_features.read(), []
@@ -68,10 +73,7 @@ def read_recorded(paths):
 def scored_by_head(recorded):
     """Each problem with the step scores of a head that was fitted without it."""
     heads = held_out_heads(with_states([each.graded() for each in recorded], USUAL))
-    for problem, head in zip(recorded, heads, strict=True):
-        scores = (head(select(steps, USUAL)).sigmoid().tolist() for steps in problem.features)
-        pairs = zip(problem.samples, scores, strict=True)
-        yield problem._replace(samples=[sample | {"scores": own} for sample, own in pairs])
+    return [*map(Recorded.scored_by, recorded, heads, strict=True)]
 
 
 def select(steps, names):
@@ -126,11 +128,11 @@ def show_aucs(name, scores, grades):
     interval = estimate(lambda rows: within[rows].mean(), len(within))
     overall = auc(torch.cat([*scores]), torch.cat(grades))
     print(f"{name}: AUC {overall:.3f}; within a problem {interval}")
-    show_agreed(scores, grades)
 
 
-def show_agreed(scores, grades):
-    """Where the first two agree, only a score can tell the search to go on."""
+def show_scorer(name, scores, grades):
+    show_aucs(name, scores, grades)
+    # Where the first two agree, only a score can tell the search to go on.
     agreed = [
         (own.max(), each[0]) for own, each in zip(scores, grades, strict=True) if len(own) == 2
     ]
@@ -142,7 +144,7 @@ def show_agreed(scores, grades):
 def compare(recorded):
     problems = [each.graded() for each in recorded]
     grades = [each.is_right for each in problems]
-    show_aucs("confidence", [each.scores() for each in recorded], grades)
+    show_scorer("confidence", [each.scores() for each in recorded], grades)
     ways = {
         "No states": ([], fit_weights),
         "Layer 24": (USUAL, fit_weights),
@@ -152,13 +154,14 @@ def compare(recorded):
         "Layer 24, an MLP": (USUAL, fit_mlp),
     }
     for name, (states, fit) in ways.items():
-        show_aucs(name, cross_validate(with_states(problems, states), fit), grades)
+        show_scorer(name, cross_validate(with_states(problems, states), fit), grades)
 
 
 def save_head(recorded, path):
     weights = fit_weights(with_states([each.graded() for each in recorded], USUAL))
     layers = tuple(layer for _, layer in USUAL)
     Head(weights, layers, PLAN.model, Engine(PLAN).backend.model.fingerprint).save(path)
+    show_fitted([pool_of(each.row, each.samples) for each in scored_by_head(recorded)])
 
 
 def main():

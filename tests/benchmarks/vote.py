@@ -72,8 +72,8 @@ def full_vote(row, samples):
     return answer, N * fmean(branch.length for branch in branches)
 
 
-def search(row, samples):
-    if not (result := replay(row, samples, DEFAULT)):
+def search(row, samples, options):
+    if not (result := replay(row, samples, options)):
         raise SystemExit(f"The search on {row['id']} needs more solutions. Run `record`.")
     return result.answer, result.usage.policy_tokens
 
@@ -101,28 +101,28 @@ def until_comparable(donors, row, samples):
     )
 
 
-def outcomes(rows, recorded):
+def outcomes(rows, recorded, options=DEFAULT):
     """For each problem and side: whether it was right, and its tokens."""
     donors = donors_of(recorded)
     for row in rows:
         problem, samples = Problem(row["problem"], row["answer"]), recorded[row["id"]]
         sides = {
-            "The default": search(row, samples),
+            "The search": search(row, samples, options),
             "A vote of 8": full_vote(row, samples),
-            "Shuffled scores": search(row, shuffled(donors, row, samples)),
+            "Shuffled scores": search(row, shuffled(donors, row, samples), options),
         }
         yield {side: (is_right(answer, problem), cost) for side, (answer, cost) in sides.items()}
 
 
 def report(name, problems):
     columns = {side: zip(*(each[side] for each in problems), strict=True) for side in problems[0]}
-    own_grades, own_tokens = columns.pop("The default")
-    show(f"{name}, the default, on {fmean(own_tokens):.0f} tokens", own_grades)
+    own_grades, own_tokens = columns.pop("The search")
+    show(f"{name}, the search, on {fmean(own_tokens):.0f} tokens", own_grades)
     for side, (grades, tokens) in columns.items():
         show(f"  {side}, on {fmean(tokens):.0f} tokens", grades)
         gains = [own - other for own, other in zip(own_grades, grades, strict=True)]
-        show("    The default's gain", gains, difference_interval)
-        print(f"    The default's share of its tokens: {speed_up(own_tokens, tokens)}")
+        show("    The search's gain", gains, difference_interval)
+        print(f"    The search's share of its tokens: {speed_up(own_tokens, tokens)}")
 
 
 def main():

@@ -4,7 +4,7 @@ from langchain_throw import ThrowReasoner
 from langchain_throw.assembly.engine import Engine
 from langchain_throw.config.options import Options
 from langchain_throw.config.plan import Plan
-from langchain_throw.config.presets import PAPER, QWEN_SMALL, SMOL, SMOL3
+from langchain_throw.config.presets import PAPER, QWEN_SMALL, SMOL, SMOL3, SMOL3_WITH_HEAD
 from langchain_throw.runtime.int8 import Int8Linear
 from langchain_throw.search.selection import HighestScore, Vote
 from langchain_throw.search.settings import ThrowSettings
@@ -58,6 +58,7 @@ def test_a_field_overrides_its_preset():
         ({"prm": PAPER.prm}, 0, PAPER),
         ({"prm_base_url": "http://localhost:1"}, 0, PAPER),
         ({"prm": "smol-head"}, 80, SMOL),
+        ({"prm": "smol3-head"}, 80, SMOL3_WITH_HEAD),
     ],
 )
 def test_the_preset_follows_from_what_is_named(monkeypatch, fields, gigabytes, preset):
