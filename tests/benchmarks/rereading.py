@@ -65,6 +65,8 @@ def reread(backend, preambles, question, samples):
     reader.score(
         [(b, s) for b, each in branches.items() for s in steps_of(each, question, tokenizer)]
     )
+    for branch in branches:
+        reader.release(branch)
     return [*map(recorder.take, branches)]
 
 
