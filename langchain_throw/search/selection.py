@@ -56,10 +56,12 @@ class Vote:
         tally = self._tally(branches)
         # Of equal answers, the winner has the spelling that came first. Otherwise stopping early
         # could turn "0.5" into "1/2".
-        voters = (b for b in branches if b.vote is not None and b.answer in (b.vote, None))
-        if not (candidates := sorted(voters, key=rank)):
+        voters = sorted((b for b in branches if b.vote is not None), key=rank)
+        if not (candidates := [b for b in voters if b.answer in (b.vote, None)]):
             return None
-        winner = max(candidates, key=lambda b: math.fsum(tally[b.vote]))
+        # A draw goes to the answer with the best branch, however that one spells it.
+        votes = [b.vote for b in voters]
+        winner = max(candidates, key=lambda b: (math.fsum(tally[b.vote]), -votes.index(b.vote)))
         return winner, self.calibration.chance(Evidence.of(winner, branches))
 
     def needless(self, branches: Sequence[Branch], max_forks: int) -> list[Branch]:

@@ -26,7 +26,7 @@ def main():
     for path in paths:
         rows, recorded = rows_of(path), read_recording(recording_path(path.stem, "default"))
         by_head = {each.row["id"]: each.scored_by(head).samples for each in read_recorded([path])}
-        if missing := recorded.keys() - by_head.keys():
+        if missing := {row["id"] for row in rows} - by_head.keys():
             raise SystemExit(
                 f"{len(missing)} of {path}'s problems have no states. Run `rereading`."
             )

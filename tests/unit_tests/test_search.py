@@ -1,3 +1,4 @@
+import math
 from dataclasses import FrozenInstanceError, replace
 
 import pytest
@@ -8,6 +9,7 @@ from langchain_throw.scheduling.jobs import Job, Result
 from langchain_throw.scheduling.steps import LONG_STEP_TOKENS, StepSplitter
 from langchain_throw.search.baselines import BeamSearch, SampleAndSelect
 from langchain_throw.search.best_first import BestFirstRules
+from langchain_throw.search.branches import Branch
 from langchain_throw.search.confidence import CAUTIOUS, Evidence
 from langchain_throw.search.events import Expanded, Pruned, StageStarted
 from langchain_throw.search.protocols import Token, text_of
@@ -192,3 +194,13 @@ def test_steps_end_at_the_separator_and_long_ones_at_a_line_break(texts, steps):
     for text in texts:
         splitter.add(Token(text))
     assert [text_of(step.tokens) for step in splitter.complete] == steps
+
+
+def test_a_draw_goes_to_the_best_branch_however_it_spells_its_answer():
+    cast = [("1.0", "1.0", 0.2), ("2", "2", 0.8), ("2", "2", 0.9), ("1", "1.0", 1.0)]
+    branches = [
+        Branch((index,), "finished", log_score=math.log(score), answer=answer, vote=vote)
+        for index, (answer, vote, score) in enumerate(cast)
+    ]
+    winner, _ = Vote(weighted=False).choose(branches)
+    assert winner.answer == "1.0"
