@@ -22,10 +22,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", type=Path, nargs="+")
     paths, head = parser.parse_args().files, Head.load(SMOL3_WITH_HEAD.prm).weights
-    problems, answers = [], []
+    problems, answers, plain, scored = [], [], [], []
     for path in paths:
         rows, recorded = rows_of(path), read_recording(recording_path(path.stem, "default"))
-        by_head = {each.row["id"]: each.scored_by(head).samples for each in read_recorded([path])}
+        as_recorded = read_recorded([path])
+        rescored = [each.scored_by(head) for each in as_recorded]
+        plain += as_recorded
+        scored += rescored
+        by_head = {each.row["id"]: each.samples for each in rescored}
         if missing := {row["id"] for row in rows} - by_head.keys():
             raise SystemExit(
                 f"{len(missing)} of {path}'s problems have no states. Run `rereading`."
@@ -37,10 +41,9 @@ def main():
         answers += own
     report("All", problems)
     describe("All", answers)
-    recorded = read_recorded(paths)
-    grades = [each.graded().is_right for each in recorded]
-    show_aucs("confidence", [each.scores() for each in recorded], grades)
-    show_aucs("The head", [each.scored_by(head).scores() for each in recorded], grades)
+    grades = [each.graded().is_right for each in plain]
+    show_aucs("confidence", [each.scores() for each in plain], grades)
+    show_aucs("The head", [each.scores() for each in scored], grades)
 
 
 if __name__ == "__main__":
