@@ -101,17 +101,22 @@ def until_comparable(donors, row, samples):
     )
 
 
-def outcomes(rows, recorded, options=DEFAULT):
-    """For each problem and side: whether it was right, and its tokens."""
+def graded(row, sides):
+    """For each side: whether it was right, and its tokens."""
+    problem = Problem(row["problem"], row["answer"])
+    return {side: (is_right(answer, problem), cost) for side, (answer, cost) in sides.items()}
+
+
+def outcomes(rows, recorded):
     donors = donors_of(recorded)
     for row in rows:
-        problem, samples = Problem(row["problem"], row["answer"]), recorded[row["id"]]
+        samples = recorded[row["id"]]
         sides = {
-            "The search": search(row, samples, options),
+            "The search": search(row, samples, DEFAULT),
             "A vote of 8": full_vote(row, samples),
-            "Shuffled scores": search(row, shuffled(donors, row, samples), options),
+            "Shuffled scores": search(row, shuffled(donors, row, samples), DEFAULT),
         }
-        yield {side: (is_right(answer, problem), cost) for side, (answer, cost) in sides.items()}
+        yield graded(row, sides)
 
 
 def report(name, problems):
