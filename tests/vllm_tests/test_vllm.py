@@ -66,7 +66,8 @@ def check_against_the_local_runtime(reasoner, local):
 
 class TestServer:
     @pytest.fixture(scope="class")
-    def url(self):
+    @classmethod
+    def url(cls):
         with serving(SMALL_MODEL) as url:
             yield url
 
