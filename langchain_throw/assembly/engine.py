@@ -62,6 +62,7 @@ class Engine:
             token_bytes=token_bytes,
             kv_budget=options.kv_cache_gb * 1e9 if options.kv_cache_gb else kv_budget,
             max_branches=self.backend.max_branches,
+            free_branches=self.backend.free_branches,
             reports_progress=reports_progress,
             reports_endings=streams,
             # Only in a prompt that we wrote can we see whether the text begins as thinking.

@@ -26,6 +26,8 @@ class Backend(ABC):
     """The policy's, if they are held in this process."""
     max_branches = 256
     """Enough rows to keep the arithmetic busy. More would only add KV memory and latency."""
+    free_branches = 0
+    """A round of this many is about as fast as a round of one."""
 
     def __init__(self, plan: Plan, cache: ModelCache) -> None:
         self.plan, self.cache, self.model_name = plan, cache, plan.model

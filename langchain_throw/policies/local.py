@@ -32,6 +32,7 @@ from langchain_throw.search.protocols import Capabilities, Question, Token, Toke
 _PREFILL_TOKENS = 256
 # The models whose accuracy in int8 has been measured.
 _INT8 = SMOL.model, SMOL3.model
+CUDA_FREE_BRANCHES = 8
 
 
 @dataclass
@@ -214,6 +215,8 @@ class LocalBackend(TokenizingBackend):
         self.weights, self._loader = Weights(plan.model, self.device, self.dtype), Loader(cache)
         if self.device.type == "cpu":
             self.max_branches = CPU_BRANCHES
+        elif self.device.type == "cuda":
+            self.free_branches = CUDA_FREE_BRANCHES
 
     @property
     def checkpoint(self) -> Checkpoint:

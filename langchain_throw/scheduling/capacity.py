@@ -19,8 +19,7 @@ def may_start(search: Search, running: Sequence[Search]) -> bool:
     if sum(each.running_branches for each in running) >= search.job.max_branches:
         return False
     searches = [*running, search]
-    expected = (max(each.held_bytes, _EXPECTED_SHARE * _worst_bytes(each)) for each in searches[1:])
-    return sum(expected) <= _shared_bytes(searches)
+    return sum(map(_expected_bytes, searches[1:])) <= _shared_bytes(searches)
 
 
 def may_grow(running: Sequence[Search]) -> Sequence[Search]:
@@ -34,7 +33,11 @@ def _shared_bytes(searches: Sequence[Search]) -> float:
     return min(each.job.kv_budget for each in searches) - max(map(_worst_bytes, searches))
 
 
+def _expected_bytes(search: Search) -> float:
+    job = search.job
+    return max(search.held_bytes, _EXPECTED_SHARE * job.worst_bytes(job.strategy.width))
+
+
 def _worst_bytes(search: Search) -> float:
     job = search.job
-    sampled = min(job.strategy.width * job.question.max_tokens, job.token_budget)
-    return (job.prompt_tokens + sampled) * job.token_bytes
+    return job.worst_bytes(job.most_branches if job.samples_ahead else job.strategy.width)

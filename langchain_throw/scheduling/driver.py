@@ -1,5 +1,6 @@
 """The decode loop. Every search that is running shares each of its rounds."""
 
+import math
 import threading
 import time
 from collections import defaultdict, deque
@@ -145,8 +146,12 @@ def _sample(searches: Sequence[Search]) -> list[list[Any]]:
     started = time.monotonic()
     answers: list[list[Any]] = [[] for _ in searches]
     limits, owners = {}, {}
-    for search, answer in zip(searches, answers, strict=True):
-        wanted = cast(NeedsTokens, search.need).limits
+    needs = [cast(NeedsTokens, search.need) for search in searches]
+    room = searches[0].job.free_branches - sum(len(need.limits) for need in needs)
+    for need, answer in zip(needs, answers, strict=True):
+        ahead = need.ahead[: max(0, room)]
+        room -= len(ahead)
+        wanted = need.limits | dict.fromkeys(ahead, math.inf)
         limits.update(wanted)
         owners.update(dict.fromkeys(wanted, answer))
     for branch, token in searches[0].job.policy.advance(limits):

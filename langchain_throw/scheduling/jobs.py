@@ -29,6 +29,8 @@ class Job:
     """The bytes that this search and those beside it may hold."""
     max_branches: int = 1
     """The search starts once fewer branches than this are open on its policy."""
+    free_branches: int = 0
+    """A round of fewer branches is hardly faster, so upcoming ones may fill it up."""
     reports_progress: bool = False
     """`Advanced` is reported at every pause."""
     reports_endings: bool = False
@@ -36,6 +38,22 @@ class Job:
     reports_text: bool = False
     read_answer: Callable[[str, str], str | None] = answer_to
     """From the question's text and a solution's."""
+
+    def worst_bytes(self, branches: int) -> float:
+        """The KV memory that it holds if this many run to their limit."""
+        sampled = min(branches * self.question.max_tokens, self.token_budget)
+        return (self.prompt_tokens + sampled) * self.token_bytes
+
+    @property
+    def most_branches(self) -> int:
+        """How many can hold tokens at once, those that are sampled ahead included."""
+        return max(self.strategy.width, min(self.strategy.n, self.free_branches))
+
+    @property
+    def samples_ahead(self) -> bool:
+        """Not where a branch that is never used could take from a budget what another needs."""
+        fits = self.worst_bytes(self.most_branches) <= self.kv_budget
+        return self.free_branches > 0 and self.token_budget == math.inf and fits
 
 
 @dataclass

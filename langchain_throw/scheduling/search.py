@@ -33,6 +33,8 @@ class NeedsTokens:
     """Resume with (branch, token) pairs."""
 
     limits: dict[Branch, float]
+    ahead: list[Branch]
+    """To be sampled too, if the round has room."""
 
 
 @dataclass(frozen=True)
@@ -133,6 +135,8 @@ class Search:
         if limits := self._budget.grant(command, self._branches):
             pauses = PauseFinder.of(command, self._splitters, self.job.scorer.cost, limits)
         elif limits := self._budget.grant_reserve(self._branches):
+            for branch in limits:
+                branch.is_entrant = True
             # Sharing the rest equally would leave all unfinished, so a few run to their end.
             splitters = {branch: self._splitters[branch] for branch in limits}
             pauses = PauseFinder(splitters, limits, "never", is_tentative=False)
@@ -143,7 +147,7 @@ class Search:
             if self._is_overdue():
                 return (yield from self._interrupt("timeout"))
             self._account_for_memory()
-            for branch, token in (yield NeedsTokens(pauses.wanted())) or ():
+            for branch, token in (yield NeedsTokens(pauses.wanted(), self._ahead(command))) or ():
                 self.usage.policy_tokens += token.count
                 self._splitters[branch].add(token)
         yield from self._advance_to(ends)
@@ -152,6 +156,13 @@ class Search:
             self._report(events.Advanced(events.snapshot(limits)))
         if self.job.reports_text and (wrote := self._reply.more(self._branches)):
             self._report(wrote)
+
+    def _ahead(self, command: Extend) -> list[Branch]:
+        """Their tokens wait unseen until the strategy starts them, and so change no decision."""
+        if not self.job.samples_ahead:
+            return []
+        upcoming = command.upcoming[: self.job.most_branches - len(command.branches)]
+        return [branch for branch in upcoming if not self._splitters[branch].has_ended]
 
     def _account_for_memory(self) -> None:
         if not self.job.token_bytes:
@@ -226,10 +237,11 @@ class Search:
     def _interrupt(self, reason: events.Interruption) -> _Coroutine[None]:
         """Close every branch, so that the strategy goes straight on to choose among them."""
         self._interruption = reason
+        started = {branch: each for branch, each in self._splitters.items() if branch.is_entrant}
         yield from self._advance_to(
-            {branch: each.length for branch, each in self._splitters.items() if each.has_ended}
+            {b: each.length for b, each in started.items() if each.has_ended}
         )
-        for branch, splitter in self._splitters.items():
+        for branch, splitter in started.items():
             branch.tail, branch.length = splitter.unseen_text, splitter.length
         if cut_short := [branch for branch in self._branches if branch.is_open]:
             self._stop(cut_short)

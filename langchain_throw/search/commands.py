@@ -20,6 +20,8 @@ class Extend:
     pause: Pause
     is_tentative: bool = False
     """The branches may be set aside at the pause, so a policy should not run far past it."""
+    upcoming: Sequence[Branch] = ()
+    """Those that may be started later, soonest first. Idle rows can sample them meanwhile."""
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ class Widening:
         started += self._wanted(started, branches)
         yield StageStarted(stage := 1, snapshot(started))
         while self._is_undecided(started, branches) and not self._wanted(started, branches):
-            yield from _step(started)
+            yield from _step(started, branches)
         yield Scored(stage, snapshot(started))
         yield self._classify(started)
 
@@ -50,7 +50,7 @@ class Widening:
                 yield Widened(snapshot(fresh), len(started))
             if stage == 1:
                 yield StageStarted(stage := 2, snapshot(still_open(started)))
-            yield from _step(started)
+            yield from _step(started, branches)
         if stage == 2:
             yield Scored(stage, snapshot(started))
 
@@ -97,9 +97,9 @@ class Widening:
         return Classified(1.0, "hard", by="scores")
 
 
-def _step(started: Sequence[Branch]) -> Iterator[Command | Event]:
+def _step(started: Sequence[Branch], branches: Sequence[Branch]) -> Iterator[Command | Event]:
     """A pruned straggler raises the bar for the next, so a problem that needs length gets it."""
-    yield Extend(still_open(started), math.inf, "at_step")
+    yield Extend(still_open(started), math.inf, "at_step", upcoming=branches[len(started) :])
     if any(branch.answer for branch in started):
         longest = max(branch.length for branch in started if not branch.is_open)
         most = max(_STRAGGLER_TOKENS, _STRAGGLER_RATIO * longest)

@@ -26,6 +26,7 @@ from langchain_throw.config.presets import PAPER, SMOL, SMOL3
 from langchain_throw.evaluation.recordings import Recording
 from langchain_throw.evaluation.records import is_right
 from langchain_throw.policies.draft_tables import DraftTable
+from langchain_throw.policies.local import CUDA_FREE_BRANCHES
 from langchain_throw.policies.prompts import PromptEncoder
 from langchain_throw.runtime.checkpoints import Checkpoint
 from langchain_throw.runtime.devices import choose_device
@@ -59,12 +60,18 @@ PRM = (152064, 3584, 18944, 28, 28, 4)
 SMALL = (49216, 32, 64, 2, 4, 2)
 
 
+class Side(NamedTuple):
+    strategy: object
+    drafts: bool = False
+    free_branches: int = 0
+
+
 class Setup(NamedTuple):
     pools: list
     policy: ScriptedPolicy
     scorer: object
     sides: dict
-    """Each side's strategy, and whether it drafts. The first is the baseline."""
+    """By name. The first is the baseline."""
 
 
 def paper(args, device, folder):
@@ -86,11 +93,11 @@ def paper(args, device, folder):
     prm = ScriptedPrm(Layout(QWEN, checkpoint), random_model(AutoModel, prm_config, device), head)
     throw = Throw(PAPER.search.unforked(), HighestScore())
     sides = {
-        "Best-of-8": (SampleAndSelect(8, HighestScore(), early_stop=False), False),
-        "THROW as printed": (replace(throw, early_stop=False), False),
-        "Best-of-8, bound, drafts": (SampleAndSelect(8, HighestScore()), True),
-        "paper, optimize=tokens": (BestFirst(PAPER.search, HighestScore()), True),
-        "paper": (throw, True),
+        "Best-of-8": Side(SampleAndSelect(8, HighestScore(), early_stop=False)),
+        "THROW as printed": Side(replace(throw, early_stop=False)),
+        "Best-of-8, bound, drafts": Side(SampleAndSelect(8, HighestScore()), drafts=True),
+        "paper, optimize=tokens": Side(BestFirst(PAPER.search, HighestScore()), drafts=True),
+        "paper": Side(throw, drafts=True),
     }
     return Setup(pools, ScriptedPolicy(PromptEncoder(checkpoint), model), prm, sides)
 
@@ -107,18 +114,20 @@ def smol3(args, device, folder):
     model = random_model(AutoModelForCausalLM, config, device)
     table = DraftTable.load(SMOL3.drafts, config.vocab_size)
     default = Plan.of(Options()).strategy()
+    vote = SampleAndSelect(8, Vote(False), early_stop=False)
     sides = {
-        "A vote of 8": (SampleAndSelect(8, Vote(False), early_stop=False), False),
-        "One sample": (SampleAndSelect(1, Vote(False), early_stop=False), False),
-        "smol3, no drafts": (default, False),
-        "smol3": (default, True),
+        "A vote of 8": Side(vote),
+        "A vote of 8, drafts": Side(vote, drafts=True),
+        "One sample": Side(replace(vote, n=1)),
+        "smol3, none ahead": Side(default, drafts=True),
+        "smol3": Side(default, drafts=True, free_branches=CUDA_FREE_BRANCHES),
     }
     policy = ScriptedPolicy(PromptEncoder(checkpoint), model, table)
     return Setup(pools, policy, ScriptedConfidence(), sides)
 
 
 def measure(preset, setup, pool, side):
-    policy, scorer, (strategy, drafts) = setup.policy, setup.scorer, setup.sides[side]
+    policy, scorer, (strategy, drafts, free) = setup.policy, setup.scorer, setup.sides[side]
     tokenizer, rows = policy.prompts.files.tokenizer, policy.cheap_rows
     policy.scripts = scorer.scripts = [Script(sample, tokenizer) for sample in pool.samples]
     policy.rounds, policy.cheap_rows = 0, rows * drafts
@@ -126,7 +135,7 @@ def measure(preset, setup, pool, side):
     # The recorded text already holds what the calculator wrote.
     options = Options(preset=preset, seed=0, max_tokens=longest, calculator=False)
     question = Plan.of(options).question([("user", pool.problem.text)])
-    *_, (_, result) = run_searches([Job(question, strategy, policy, scorer)])
+    *_, (_, result) = run_searches([Job(question, strategy, policy, scorer, free_branches=free)])
     policy.cheap_rows, usage = rows, result.usage
     return {
         "seconds": result.seconds,
