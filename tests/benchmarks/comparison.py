@@ -22,11 +22,13 @@ from langchain_throw.evaluation.intervals import difference_interval
 from langchain_throw.evaluation.records import is_right
 from langchain_throw.evaluation.replay import replay_pool
 from langchain_throw.scheduling.driver import run_searches
+from langchain_throw.scheduling.jobs import Result
 from langchain_throw.search.baselines import SampleAndSelect
 from langchain_throw.search.selection import HighestScore, Vote
 from langchain_throw.search.settings import PaperRow, paper_settings
 from langchain_throw.search.strategies import Throw
 from tests.benchmarks.accuracy import (
+    BRANCHES,
     FurtherSamples,
     pool_of,
     read_recording,
@@ -57,11 +59,14 @@ def until_full(row, samples):
 
 def record_beam(path, rows):
     plan = Plan.of(DEFAULT.overridden(strategy="beam_search", early_stop=False))
-    engine = Engine(plan)
+    engine, done, ids = Engine(plan), read_recording(path), {}
+    engine.backend.max_branches = BRANCHES
     for row in rows:
-        if row["id"] not in read_recording(path):
-            *_, (_, result) = run_searches([engine.job(plan.question([("user", row["problem"])]))])
-            save(path, row["id"], Outcome.of(result))
+        if row["id"] not in done:
+            ids[plan.question([("user", row["problem"])])] = row["id"]
+    for job, result in run_searches(map(engine.job, ids)):
+        if isinstance(result, Result):
+            save(path, ids[job.question], Outcome.of(result))
 
 
 def strategies(settings):
