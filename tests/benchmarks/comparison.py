@@ -75,6 +75,7 @@ def strategies(settings):
         "Random selection": Throw(settings, HighestScore(), early_stop=False, keeps_at_random=True),
         "Best-of-8": SampleAndSelect(N, HighestScore(), early_stop=False),
         "Majority of 8": SampleAndSelect(N, Vote(False), early_stop=False),
+        "smol3, widening=False": Plan.of(DEFAULT.overridden(widening=False)).strategy(),
         "smol3": Plan.of(DEFAULT).strategy(),
     }
 

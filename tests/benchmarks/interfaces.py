@@ -30,6 +30,22 @@ def peak_gigabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
 
 
+def interfaces_of(reasoner):
+    """By name, a call from a question to its metadata."""
+    tool = create_math_tool(reasoner)
+
+    def through_tool(text):
+        call = {"type": "tool_call", "id": "1", "name": tool.name, "args": {"problem": text}}
+        return tool.invoke(call).artifact
+
+    return {
+        "invoke": lambda text: reasoner.invoke(text).response_metadata["throw"],
+        "ainvoke": lambda text: asyncio.run(reasoner.ainvoke(text)).response_metadata["throw"],
+        "stream": lambda text: [*reasoner.stream(text)][-1].response_metadata["throw"],
+        "tool": through_tool,
+    }
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problems", type=Path)
@@ -41,18 +57,7 @@ def main():
     models = {"model": args.model, "prm": "confidence"} if args.model else {}
     handler = ThrowProgressHandler(io.StringIO())
     reasoner = ThrowReasoner(preset="smol", seed=0, dtype=args.dtype, callbacks=[handler], **models)
-    tool = create_math_tool(reasoner)
-
-    def through_tool(text):
-        call = {"type": "tool_call", "id": "1", "name": tool.name, "args": {"problem": text}}
-        return tool.invoke(call).artifact
-
-    interfaces = {
-        "invoke": lambda text: reasoner.invoke(text).response_metadata["throw"],
-        "ainvoke": lambda text: asyncio.run(reasoner.ainvoke(text)).response_metadata["throw"],
-        "stream": lambda text: [*reasoner.stream(text)][-1].response_metadata["throw"],
-        "tool": through_tool,
-    }
+    interfaces = interfaces_of(reasoner)
     _, loading, _ = timed(lambda: reasoner.invoke("One and one?", max_tokens=1))
     print(f"Loading: {loading:.1f} s")
     alone, one_by_one = [], 0
