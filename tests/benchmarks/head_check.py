@@ -124,9 +124,6 @@ def report_all(paths):
     report("All", problems)
     describe("All", answers)
     grades, plain, scored = zip(*rankings, strict=True)
-    print(
-        f"Right and wrong solutions: {sum(0 < each.sum() < len(each) for each in grades)} problems"
-    )
     show_aucs("confidence", plain, grades)
     show_aucs("The head", scored, grades)
 
