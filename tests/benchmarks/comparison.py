@@ -86,12 +86,13 @@ def grades_of(rows, outcomes):
 
 
 def show_sides(rows, sides):
+    grades = {name: grades_of(rows, outcomes) for name, outcomes in sides.items()}
     for name, outcomes in sides.items():
         _, tokens, depths = zip(*outcomes, strict=True)
         label = f"{name}, {fmean(tokens):.0f} tokens, depth {fmean(depths):.0f}"
-        show(label, grades := grades_of(rows, outcomes))
+        show(label, grades[name])
         for lead in (each for each in (AS_PRINTED, "smol3") if each != name):
-            gains = [a - b for a, b in zip(grades_of(rows, sides[lead]), grades, strict=True)]
+            gains = [a - b for a, b in zip(grades[lead], grades[name], strict=True)]
             show(f"  {lead} minus this", gains, difference_interval)
 
 
