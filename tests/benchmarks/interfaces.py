@@ -1,6 +1,6 @@
-"""Whole questions with the smol preset: one by one through each interface, and then as a batch.
+"""Whole questions: one by one through each interface, and then as a batch.
 
-python -m tests.benchmarks.interfaces PROBLEMS [--limit 16] [--dtype float32]
+python -m tests.benchmarks.interfaces PROBLEMS [--limit 32] [--preset smol] [--dtype float32]
 
 What LangChain and the events add is the time outside the search plus the CPU time of the calling
 thread, which handles the events beside it. That counts some work twice, and so is an upper bound.
@@ -49,14 +49,17 @@ def interfaces_of(reasoner):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problems", type=Path)
-    parser.add_argument("--limit", type=int, default=16)
+    parser.add_argument("--limit", type=int, default=32)
+    parser.add_argument("--preset")
     parser.add_argument("--model")
     parser.add_argument("--dtype")
     args = parser.parse_args()
     texts = [problem.text for problem in read_problems(args.problems)[: args.limit]]
     models = {"model": args.model, "prm": "confidence"} if args.model else {}
     handler = ThrowProgressHandler(io.StringIO())
-    reasoner = ThrowReasoner(preset="smol", seed=0, dtype=args.dtype, callbacks=[handler], **models)
+    reasoner = ThrowReasoner(
+        preset=args.preset, seed=0, dtype=args.dtype, callbacks=[handler], **models
+    )
     interfaces = interfaces_of(reasoner)
     _, loading, _ = timed(lambda: reasoner.invoke("One and one?", max_tokens=1))
     print(f"Loading: {loading:.1f} s")

@@ -5,6 +5,7 @@
 
 The sides take turns on each problem, and the first is the one that the others are compared with.
 A run resumes from its file. With --batch, questions overlap, and only the accuracy means anything.
+The sides vote,our-vote,undrafted,default split the gain into the pass, the search and the drafts.
 For the side `agent`, give the server `--chat-template-file tests/benchmarks/smollm3_tools.jinja`.
 """
 
@@ -19,6 +20,7 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import fmean
+from unittest.mock import patch
 
 from langchain.agents import create_agent
 from langchain_core.messages import ToolMessage
@@ -49,6 +51,8 @@ LABELS = {
     "plain": "llama.cpp, step by step",
     "one": "llama.cpp, one sample",
     "vote": "llama.cpp, a vote of 8",
+    "our-vote": "Our vote of 8, no drafts",
+    "undrafted": "ThrowReasoner(), no drafts",
     "default": "ThrowReasoner()",
     "base_url": "ThrowReasoner(base_url=...)",
     "llm": "ThrowReasoner(llm=...)",
@@ -83,6 +87,11 @@ def ours(reasoner, question):
     return {key: result[key] for key in ("answer", "policy_tokens", "trust")} | {"text": reply.text}
 
 
+def undrafted(reasoner, question):
+    with patch.object(reasoner.load().policy, "cheap_rows", 0):
+        return ours(reasoner, question)
+
+
 def agent(llm, reasoner, question):
     """An answer counts only if the outer model called the tool for it."""
     graph = create_agent(llm, [create_math_tool(reasoner)], system_prompt=AGENT_PROMPT)
@@ -100,6 +109,8 @@ def make_sides(url):
         "plain": partial(its_own, url, BOXED_PROMPT, 1),
         "one": partial(its_own, url, SMOL3.system_prompt, 1),
         "vote": partial(its_own, url, SMOL3.system_prompt, 8),
+        "our-vote": partial(undrafted, reasoner(strategy="majority", early_stop=False)),
+        "undrafted": partial(undrafted, default),
         "default": partial(ours, default),
         "base_url": partial(ours, served),
         "llm": partial(ours, reasoner(llm=chat())),
@@ -159,7 +170,7 @@ def main():
     rows = [*map(json.loads, gzip.decompress(flags.out.read_bytes()).splitlines())]
     done = {(row["index"], row["side"]) for row in rows}
     tasks = [task for task in product(range(len(problems)), names) if task not in done]
-    if any(name == "default" for _, name in tasks):
+    if any(name in ("our-vote", "undrafted", "default") for _, name in tasks):
         default.invoke("How many?", max_tokens=1)  # The server has loaded its model too.
 
     def run(task):
