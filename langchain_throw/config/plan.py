@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 from langchain_throw.config.presets import (
     CHAT_MODEL,
     PAPER,
+    SMOL3,
+    SMOL3_WITH_HEAD,
     Preset,
     PrmFunction,
     load_preset,
@@ -61,6 +63,8 @@ class Plan(Preset):
                 if options.llm
                 else preset_for(options.model, prm, gpu_bytes or (lambda: _gpu_bytes(options)))
             )
+        if preset is SMOL3 and prm == SMOL3_WITH_HEAD.prm:
+            preset = SMOL3_WITH_HEAD
         n, row = options.n or preset.search.n, options.paper_settings
         search = paper_settings(n, row) if row else preset.search.scaled_to(n)
         template = options.chat_template_kwargs or {}

@@ -220,6 +220,4 @@ def preset_for(model: str | None, prm: str | None, gpu_bytes: Callable[[], float
         return SMOL
     if model == PAPER.model or (model is None and prm == QWEN_SMALL.prm):
         return PAPER if prm is None and gpu_bytes() >= _PAPER_GPU_BYTES else QWEN_SMALL
-    if model in (None, SMOL3.model):
-        return SMOL3_WITH_HEAD if prm == SMOL3_WITH_HEAD.prm else SMOL3
-    return _UNKNOWN_MODEL
+    return SMOL3 if model in (None, SMOL3.model) else _UNKNOWN_MODEL

@@ -59,6 +59,7 @@ def test_a_field_overrides_its_preset():
         ({"prm_base_url": "http://localhost:1"}, 0, PAPER),
         ({"prm": "smol-head"}, 80, SMOL),
         ({"prm": "smol3-head"}, 80, SMOL3_WITH_HEAD),
+        ({"preset": "smol3", "prm": "smol3-head"}, 80, SMOL3_WITH_HEAD),
     ],
 )
 def test_the_preset_follows_from_what_is_named(monkeypatch, fields, gigabytes, preset):
