@@ -252,8 +252,9 @@ def main():
     args.out.touch()
     for row in map(json.loads, args.out.read_text().splitlines()):
         rows[row["side"]][row["problem"]] = row
+    setup = Setup(args.preset, args.vllm_dtype)
     for side in filter(None, args.sides.split(",")):
-        run(side, problems, Setup(args.preset, args.vllm_dtype), rows, args.out)
+        run(side, problems, setup, rows, args.out)
     report(problems, rows)
 
 
